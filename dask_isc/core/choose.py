@@ -1,0 +1,66 @@
+"""The number of clusters, from where the merges stop being easy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dask_isc.core.compiled import Mapper
+from dask_isc.core.graph import Graph
+from dask_isc.core.merge import merge_pieces
+
+FIRST_VECTORS = 70
+_FIRMEST_SPLIT = 0.2
+_NO_ATTACHMENT = 0.001
+_CLEAR_RATIO = 4
+_STILL_APART = 0.02
+
+
+class Choice(NamedTuple):
+    """`clear`: the clusters are as good as disconnected. `unfinished`: more eigenvectors might show more of them."""
+
+    count: int
+    clear: bool
+    unfinished: bool
+
+
+def choose_count(
+    graph: Graph,
+    points: np.ndarray,
+    splits: list[np.ndarray],
+    eigenvalues: np.ndarray,
+    fewest_rows: float,
+    mapper: Mapper = map,
+) -> Choice:
+    """The count of two or more after which the merge scores jump the most, or 1 if all of them are firm."""
+    most = max(3, 2 * len(eigenvalues) // 3)
+
+    def last_scores(piece: np.ndarray) -> np.ndarray:
+        merges = merge_pieces(graph, points, piece, 1, fewest_rows)
+        scores = merges.scores[merges.counted][::-1][:most]
+        return np.pad(scores, (0, most - len(scores)), constant_values=1)
+
+    # scores[k - 1] is what it takes to go from k clusters to k + 1.
+    scores = np.maximum.accumulate(np.median(list(mapper(last_scores, splits)), axis=0))
+    counts = np.arange(2, most + 1)
+    # Later jumps are smaller in ratio only because the scores have grown.
+    jumps = np.diff(np.log(scores + _chance_score(eigenvalues))) * counts**0.25
+    jumps[scores[:-1] > _FIRMEST_SPLIT] = -np.inf
+    if jumps.max() == -np.inf:
+        return Choice(1, clear=False, unfinished=False)
+    at = int(jumps.argmax())
+    clear = scores[at + 1] + _NO_ATTACHMENT > _CLEAR_RATIO * (scores[at] + _NO_ATTACHMENT)
+    return Choice(int(counts[at]), bool(clear), bool(scores[-1] < _STILL_APART))
+
+
+def _chance_score(eigenvalues: np.ndarray) -> float:
+    """The score below which differences mean little: tiny on curves, and large in many dimensions.
+
+    By Weyl's law the i-th eigenvalue grows as i ** (2 / dimension), so the spectrum itself gives the dimension.
+    """
+    ranks = np.arange(len(eigenvalues))
+    early, late = ranks[2 * len(ranks) // 7 : len(ranks) // 2], ranks[11 * len(ranks) // 14 :]
+    if len(early) < 2:
+        return _NO_ATTACHMENT
+    rise = (eigenvalues[late].mean() + 1e-9) / (eigenvalues[early].mean() + 1e-9)
+    growth = np.log(rise) / np.log(late.mean() / early.mean())
+    return _NO_ATTACHMENT + 0.005 * 1000 ** (1 - growth)

@@ -1,0 +1,83 @@
+"""From the spectrum to clusters: split into more pieces than are wanted, merge them, and keep the most central cut.
+
+k-means on just k eigenvectors would rather cut a long cluster in half than part two close ones.
+"""
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.csgraph import connected_components
+
+from dask_isc.core.compiled import Mapper
+from dask_isc.core.graph import Graph, affinities
+from dask_isc.core.kmeans import kmeans, lloyd
+from dask_isc.core.merge import merge_pieces
+from dask_isc.core.nearest import nearest
+from dask_isc.core.refine import refine
+
+_SPLITS = 9
+_LLOYD_STEPS = 10
+_FAINT_AFFINITY = 0.005
+
+
+def vectors_needed(count: int) -> int:
+    return min(3 * count + 10, count + 200)
+
+
+def renumbered(group: np.ndarray) -> np.ndarray:
+    return np.unique(group, return_inverse=True)[1]
+
+
+def split(graph: Graph, vectors: np.ndarray, rng: np.random.Generator, mapper: Mapper = map) -> list[np.ndarray]:
+    """Several ways to split the nodes into about as many pieces as there are eigenvectors."""
+    count = vectors.shape[1]
+    if count >= len(graph):
+        return [np.arange(len(graph))]
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    directions = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
+    # k-means++ often misses a tiny distinct group, and no piece may span two that nothing firm connects.
+    firm = graph.edges.copy()
+    firm.data = affinities(firm) >= _FAINT_AFFINITY
+    firm.eliminate_zeros()
+    island = connected_components(firm, directed=False)[1].astype(np.int64)
+
+    def one_split(attempt: int, rng: np.random.Generator) -> np.ndarray:
+        if attempt == 0:
+            pivots = linalg.qr(vectors.T.astype(np.float32), pivoting=True, mode="r", check_finite=False)[1][:count]
+            owner = nearest(directions, directions[pivots]).index[:, 0]
+            piece = lloyd(directions, np.ones(len(graph)), directions[pivots], owner, _LLOYD_STEPS)[1]
+        else:
+            piece = kmeans(directions, count, rng, _LLOYD_STEPS)[1]
+        return renumbered(island * count + piece)
+
+    # With hundreds of pieces each split is costly, and their chance errors matter less.
+    attempts = int(np.clip(100 * _SPLITS // count, 1, _SPLITS))
+    return list(mapper(one_split, range(attempts), rng.spawn(attempts)))
+
+
+def cut(
+    graph: Graph, points: np.ndarray, splits: list[np.ndarray], count: int, fewest_rows: float, mapper: Mapper = map
+) -> np.ndarray:
+    """Each node's cluster, from 0 to `count` - 1: of the cuts that the splits lead to, the one most like the rest."""
+
+    def one_cut(piece: np.ndarray) -> np.ndarray:
+        return refine(graph, renumbered(merge_pieces(graph, points, piece, count, fewest_rows).group), fewest_rows)
+
+    def large_clusters(group: np.ndarray) -> int:
+        return int(np.count_nonzero(np.bincount(group, graph.rows) >= fewest_rows))
+
+    cuts = list(mapper(one_cut, splits))
+    most = max(map(large_clusters, cuts))
+    cuts = [group for group in cuts if large_clusters(group) == most]
+    return cuts[int(agreements(cuts, graph.rows).sum(axis=1).argmax())]
+
+
+def agreements(cuts: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """The adjusted Rand index between each pair of cuts, with nodes weighted."""
+    weights = weights / weights.sum()
+    together = [np.square(np.bincount(group, weights)).sum() for group in cuts]
+    table = np.eye(len(cuts))
+    for a, b in zip(*np.triu_indices(len(cuts), 1), strict=True):
+        both = np.square(np.bincount(cuts[a] * (cuts[b].max() + 1) + cuts[b], weights)).sum()
+        chance = together[a] * together[b]
+        table[a, b] = table[b, a] = (both - chance) / max((together[a] + together[b]) / 2 - chance, 1e-12)
+    return table

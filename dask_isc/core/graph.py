@@ -1,0 +1,121 @@
+"""W, the graph over the representatives: the sum over rows of z zᵀ, z being a row's links scaled to add up to 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from dask_isc.core.compiled import frozen, kernel
+from dask_isc.core.links import Links
+from dask_isc.core.status import Status
+
+# What one row of typical weight adds to W. An int64 then holds 5e11 rows.
+ROW = 2**24
+
+
+def empty_sum(size: int) -> sparse.csr_array:
+    return sparse.csr_array((size, size), dtype=np.int64)
+
+
+def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_array:
+    """These rows' part of W, from their first `n_links` links, as an upper triangle in int64.
+
+    `unit` is the sample weight that counts as one row.
+    It is a function of the stored bytes alone, so parts add up alike in any order and subtract exactly.
+    """
+    scale = (links.status == Status.MEMBER) * np.float32(ROW**0.5)
+    if links.weight is not None:
+        scale *= np.sqrt(links.weight.astype(np.float64) / unit).astype(np.float32)
+    data, indices, indptr = _sum_pairs(frozen(links.targets), frozen(links.strengths), scale, size, n_links)
+    return sparse.csr_array((data, indices, indptr), shape=(size, size))
+
+
+@kernel
+def _sum_pairs(
+    targets: np.ndarray, strengths: np.ndarray, scale: np.ndarray, size: int, n_links: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """ZᵀZ by Gustavson's method: one row of the result at a time, so that the sums stay in the first-level cache."""
+    n_rows = len(targets)
+    z = np.empty((n_rows, n_links), np.uint32)
+    starts = np.zeros(size + 2, np.int64)
+    for row in range(n_rows):
+        # Fewer links fade to zero at the first one left out, unless that one ties with them all.
+        edge = np.int64(strengths[row, n_links]) if n_links < strengths.shape[1] else 0
+        edge, total = min(edge, 254), 0
+        for rank in range(n_links):
+            total += max(strengths[row, rank] - edge, 0)
+            starts[targets[row, rank] + 2] += 1
+        step = scale[row] / np.float32(max(total, 1))
+        for rank in range(n_links):
+            z[row, rank] = np.int32(np.float32(max(strengths[row, rank] - edge, 0)) * step + np.float32(0.5))
+    for node in range(2, size + 2):
+        starts[node] += starts[node - 1]
+    linked_row, linked_z = np.empty(n_rows * n_links, np.uint32), np.empty(n_rows * n_links, np.uint32)
+    for row in range(n_rows):
+        for rank in range(n_links):
+            slot = np.uint32(targets[row, rank] + 1)
+            at = np.uint64(starts[slot])
+            linked_row[at], linked_z[at] = row, z[row, rank]
+            starts[slot] += 1
+
+    room = min(size * (size + 1), n_rows * n_links * (n_links + 1)) // 2
+    data, indices, indptr = np.empty(room, np.int64), np.empty(room, np.int32), np.zeros(size + 1, np.int32)
+    sums = np.zeros(size, np.uint64)
+    filled = 0
+    for node in range(size):
+        for entry in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            source, own = linked_row[entry], np.uint64(linked_z[entry])
+            for rank in range(n_links):
+                sums[targets[source, rank]] += own * np.uint64(z[source, rank])
+        # Sums below the diagonal are never read, so they need no clearing.
+        if starts[node] < starts[node + 1]:
+            for other in range(np.uint64(node), np.uint64(size)):
+                if sums[other]:
+                    data[filled], indices[filled] = sums[other], other
+                    sums[other] = 0
+                    filled += 1
+        indptr[node + 1] = filled
+    return data[:filled].copy(), indices[:filled].copy(), indptr
+
+
+@dataclass(frozen=True)
+class Graph:
+    """W as the cut sees it, over the representatives `nodes` that have rows. `rows` is how many each has."""
+
+    edges: sparse.csr_array
+    rows: np.ndarray
+    nodes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+
+def symmetric(upper: sparse.csr_array) -> sparse.csr_array:
+    """The whole of W, in rows."""
+    return ((upper + sparse.triu(upper, 1).T) / ROW).tocsr()
+
+
+def sharpened(weights: sparse.csr_array) -> Graph:
+    """Weaken the edges that are already weak for their two ends.
+
+    A row's farther links reach across the gaps between clusters. Multiplying each edge by the root of its
+    normalised affinity fades them, and W itself stays a plain sum.
+    """
+    rows = weights.sum(axis=1)
+    nodes = np.flatnonzero(rows > 0)
+    edges = weights[nodes][:, nodes] if len(nodes) < len(rows) else weights.copy()
+    edges.eliminate_zeros()
+    edges.data *= np.sqrt(affinities(edges))
+    return Graph(edges, rows[nodes], nodes)
+
+
+def affinities(edges: sparse.csr_array) -> np.ndarray:
+    """For each stored edge, its weight over the geometric mean of its ends' degrees."""
+    scale = edges.sum(axis=1) ** -0.5
+    return edges.data * np.repeat(scale, np.diff(edges.indptr)) * scale[edges.indices]
+
+
+def between(edges: sparse.csr_array, group: np.ndarray, count: int) -> np.ndarray:
+    """The total weight between each pair of `count` groups of nodes."""
+    pairs = np.repeat(group.astype(np.int64) * count, np.diff(edges.indptr)) + group[edges.indices]
+    return np.bincount(pairs, edges.data, count * count).reshape(count, count)

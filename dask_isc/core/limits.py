@@ -1,0 +1,8 @@
+"""The sizes past which input is refused."""
+
+MOST_FEATURES = 100_000
+MOST_CLUSTERS = 1_000
+# W is summed in int64, at 2**24 a row.
+MOST_ROWS = 10**11
+# The eigensolver may hold a dense square of this size.
+MOST_REPRESENTATIVES = 16_384

@@ -1,0 +1,91 @@
+"""Greedy merging of a graph's pieces: the way down to k clusters, and the hierarchy above them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from dask_isc.core.compiled import kernel
+from dask_isc.core.graph import Graph, between
+from dask_isc.core.kmeans import means
+
+_VOLUME_POWER = 0.7
+# A graph has far more small subsets than large ones, so some are weakly attached by chance. A piece with this share
+# of an average cluster's volume must be twice as well separated to stay apart.
+_SMALL_SHARE = 0.15
+
+
+class Merges(NamedTuple):
+    """Step i puts piece `pairs[i, 1]` into `pairs[i, 0]`.
+
+    `scores` say how firmly the two were attached: zero if no edge joined them. `counted` is false where one of the
+    two was too small to be a cluster. `group` is each node's piece after the last step.
+    """
+
+    pairs: np.ndarray
+    scores: np.ndarray
+    counted: np.ndarray
+    group: np.ndarray
+
+
+def merge_pieces(graph: Graph, points: np.ndarray, piece: np.ndarray, count: int, fewest_rows: float) -> Merges:
+    """Merge the most firmly attached pieces until `count` are left, each of `fewest_rows` if that can be done.
+
+    Pieces with no edge between them merge last, the closest first.
+    """
+    n_pieces = piece.max() + 1
+    weights = between(graph.edges, piece, n_pieces)
+    centres = means(points, graph.rows, piece, np.zeros((n_pieces, points.shape[1])))
+    rows = np.bincount(piece, graph.rows, n_pieces)
+    pairs, scores, counted, owner = _merge(weights / weights.sum(), cdist(centres, centres), rows, count, fewest_rows)
+    return Merges(pairs, scores, counted, owner[piece])
+
+
+@kernel
+def _merge(
+    weights: np.ndarray, distance: np.ndarray, rows: np.ndarray, count: int, fewest_rows: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    size = len(weights)
+    steps = max(0, size - count)
+    pairs, scores, counted = np.empty((steps, 2), np.int64), np.empty(steps), np.empty(steps, np.bool_)
+    owner, alive = np.empty(size, np.int64), np.empty(size, np.int64)
+    volume, damping = np.zeros(size), np.empty(size)
+    for a in range(size):
+        owner[a] = alive[a] = a
+        for b in range(size):
+            volume[a] += weights[a, b]
+        damping[a] = volume[a] ** -_VOLUME_POWER
+
+    for step in range(steps):
+        left = size - step
+        large = 0
+        for at in range(left):
+            large += rows[alive[at]] >= fewest_rows
+        small_volume = _SMALL_SHARE / (count if count > 1 else max(large, 2))
+        best, kept, lost_at = -np.inf, 0, 0
+        for at in range(left):
+            b = alive[at]
+            for before in range(at):
+                a = alive[before]
+                if large <= count and min(rows[a], rows[b]) >= fewest_rows:
+                    continue
+                score = -distance[b, a]
+                if weights[b, a] > 0:
+                    score = weights[b, a] * damping[a] * damping[b] * (1 + small_volume / min(volume[a], volume[b]))
+                if score > best:
+                    best, kept, lost_at = score, a, at
+        lost = alive[lost_at]
+        pairs[step, 0], pairs[step, 1] = kept, lost
+        scores[step], counted[step] = max(best, 0.0), min(rows[kept], rows[lost]) >= fewest_rows
+
+        rows[kept] += rows[lost]
+        volume[kept] += volume[lost]
+        damping[kept] = volume[kept] ** -_VOLUME_POWER
+        for other in range(size):
+            weights[kept, other] = weights[other, kept] = weights[kept, other] + weights[lost, other]
+            distance[kept, other] = distance[other, kept] = min(distance[kept, other], distance[lost, other])
+            if owner[other] == lost:
+                owner[other] = kept
+        for at in range(lost_at, left - 1):
+            alive[at] = alive[at + 1]
+    return pairs, scores, counted, owner

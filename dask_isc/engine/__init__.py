@@ -1,0 +1,1 @@
+"""Map, tree-reduce and share over blocks. Serial, threaded and Dask runs differ only here."""

@@ -1,0 +1,70 @@
+"""The task graphs. A job is one function, called with one shared value and each item's arguments."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import getitem
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+
+from dask_isc.engine.threads import one_blas_thread
+
+_FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """`function(shared, *item)` for every item. An argument may be a task, and may refer to `graph`."""
+
+    name: str
+    function: Callable[..., Any]
+    shared: Any
+    items: Sequence[tuple[Any, ...]]
+    graph: Mapping[Any, Any] = field(default_factory=dict)
+
+    def is_one_plain_call(self) -> bool:
+        return len(self.items) == 1 and not any(isinstance(value, GraphNode | TaskRef) for value in self.items[0])
+
+    def tasks(self, trailing: tuple[int, ...] = ()) -> tuple[dict[Any, Any], list[Any]]:
+        """The graph, and the key of each item's result."""
+        token = uuid4().hex
+        # One node that all tasks depend on. Unlike scattered data, it can be sent again when a worker dies.
+        shared = f"isc-shared-{token}"
+        graph = {**self.graph, shared: DataNode(shared, self.shared)}
+        keys = [(f"isc-{self.name}-{token}", at, *trailing) for at in range(len(self.items))]
+        for key, item in zip(keys, self.items, strict=True):
+            graph[key] = Task(key, call, self.function, TaskRef(shared), *item)
+        return graph, keys
+
+    def lazy(self, chunks: tuple[tuple[float, ...], ...], dtype: Any) -> da.Array:
+        """The results as the row chunks of a Dask array."""
+        graph, keys = self.tasks((0,) * (len(chunks) - 1))
+        return da.Array(graph, keys[0][0], chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    with one_blas_thread():
+        return function(*arguments)
+
+
+def pick(graph: dict[Any, Any], keys: list[Any], name: str, position: int) -> list[Any]:
+    """Add tasks that take one member of each result."""
+    name = f"isc-{name}-{uuid4().hex}"
+    for at, key in enumerate(keys):
+        graph[name, at] = Task((name, at), getitem, TaskRef(key), position)
+    return [(name, at) for at in range(len(keys))]
+
+
+def reduce_tree(graph: dict[Any, Any], keys: list[Any], name: str, combine: Callable[[list[Any]], Any]) -> Any:
+    """Add tasks that combine the results a few at a time, so that none has inputs that grow with their number."""
+    name, level = f"isc-{name}-{uuid4().hex}", 0
+    while len(keys) > 1:
+        groups = [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)]
+        keys = [(name, level, at) for at in range(len(groups))]
+        for key, group in zip(keys, groups, strict=True):
+            graph[key] = Task(key, combine, List(*map(TaskRef, group)))
+        level += 1
+    return keys[0]

@@ -1,0 +1,1 @@
+"""The thin scikit-learn faces."""

@@ -1,0 +1,1 @@
+"""One module per kind of data: each yields blocks of rows, or puts results back."""

@@ -1,0 +1,1 @@
+"""The model as a whole, and on disk: its format, versions and commits."""
