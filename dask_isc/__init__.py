@@ -4,17 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dask_isc.core.identity import Change
+    from dask_isc.core.settings import Upkeep
     from dask_isc.core.status import Status
     from dask_isc.estimators.spectral import IncrementalSpectralClustering, load
+    from dask_isc.store.history import prune, rollback, versions
+    from dask_isc.store.versions import ConflictError, DamagedModelError
+    from dask_isc.workflows.growing import ShiftError
 
 __version__ = "0.1.0"
-__all__ = ["IncrementalSpectralClustering", "Status", "load"]
+__all__ = [
+    "Change",
+    "ConflictError",
+    "DamagedModelError",
+    "IncrementalSpectralClustering",
+    "ShiftError",
+    "Status",
+    "Upkeep",
+    "load",
+    "prune",
+    "rollback",
+    "versions",
+]
 
 # Imported on first use: `dask-isc --help` and Dask workers have no need of scikit-learn.
 _HOMES = {
+    "Change": "core.identity",
+    "ConflictError": "store.versions",
+    "DamagedModelError": "store.versions",
     "IncrementalSpectralClustering": "estimators.spectral",
+    "ShiftError": "workflows.growing",
     "Status": "core.status",
+    "Upkeep": "core.settings",
     "load": "estimators.spectral",
+    "prune": "store.history",
+    "rollback": "store.history",
+    "versions": "store.history",
 }
 
 

@@ -18,7 +18,7 @@ _STILL_APART = 0.02
 class Choice(NamedTuple):
     """`clear`: the clusters are as good as disconnected. `unfinished`: more eigenvectors might show more of them."""
 
-    count: int
+    n_clusters: int
     clear: bool
     unfinished: bool
 

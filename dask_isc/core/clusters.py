@@ -1,9 +1,18 @@
 """The clusters as users know them: by ids that outlast every change to the model."""
 
+from colorsys import hls_to_rgb
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+
+_GOLDEN_TURN = 0.618034
+
+
+def color(cluster: int) -> str:
+    """A cluster's colour follows from its id alone, so it is the same in every version and on every machine."""
+    channels = hls_to_rgb((0.58 + cluster * _GOLDEN_TURN) % 1, (0.45, 0.58, 0.35)[cluster % 3], 0.68)
+    return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,6 @@ from dask_isc.core.status import Status
 ROW = 2**24
 
 
-def empty_sum(size: int) -> sparse.csr_array:
-    return sparse.csr_array((size, size), dtype=np.int64)
-
-
 def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_array:
     """These rows' part of W, from their first `n_links` links, as an upper triangle in int64.
 
@@ -88,11 +84,6 @@ class Graph:
 
     def __len__(self) -> int:
         return len(self.nodes)
-
-
-def symmetric(upper: sparse.csr_array) -> sparse.csr_array:
-    """The whole of W, in rows."""
-    return ((upper + sparse.triu(upper, 1).T) / ROW).tocsr()
 
 
 def sharpened(weights: sparse.csr_array) -> Graph:

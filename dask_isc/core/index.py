@@ -45,27 +45,61 @@ def build_index(
     points: np.ndarray, radius: np.ndarray, rows: np.ndarray, found: Neighbours, rng: np.random.Generator
 ) -> Index:
     """List for each cell the points that its `rows` link to, given their exact neighbours `found`."""
+    cells = _cells(points, rng)
+    return _listed(points, radius, cells, np.zeros((len(cells), len(points)), bool), rows, found)
+
+
+def extend_index(
+    index: Index, points: np.ndarray, radius: np.ndarray, rows: np.ndarray, count: int, rng: np.random.Generator
+) -> Index:
+    """Add `points` after the present ones, for the sake of `rows` like these."""
+    cells = np.concatenate([index.cells, _cells(points, rng)])
+    points = np.concatenate([index.points, points])
+    inherited = _inherited(index, np.arange(len(index)), len(cells), len(points))
+    found = nearest(rows, points, min(count, len(points)))
+    return _listed(points, np.concatenate([index.radius, radius]), cells, inherited, rows, found)
+
+
+def thin_index(index: Index, kept: np.ndarray, successor: np.ndarray, count: int) -> Index:
+    """Only the points at `kept`; `successor` gives every present point's place among those."""
+    points = index.points[kept]
+    used = np.unique(nearest(points, index.cells).index)
+    inherited = _inherited(index, successor, len(index.cells), len(points))[used]
+    no_rows = allocate(0, min(count, len(points)))
+    return _listed(points, index.radius[kept], index.cells[used], inherited, points[:0], no_rows)
+
+
+def _cells(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return kmeans(points, max(1, len(points) // _POINTS_PER_CELL), rng, steps=4)[0]
+
+
+def _inherited(index: Index, successor: np.ndarray, n_cells: int, n_points: int) -> np.ndarray:
+    listed = np.zeros((n_cells, n_points), bool)
+    listed[np.repeat(np.arange(len(index.cells)), np.diff(index.bounds)), successor[index.members]] = True
+    return listed
+
+
+def _listed(
+    points: np.ndarray, radius: np.ndarray, cells: np.ndarray, listed: np.ndarray, rows: np.ndarray, found: Neighbours
+) -> Index:
+    """Complete `listed` (cells by points) with the votes of `rows` and of the points themselves."""
     m = len(points)
-    cells, _ = kmeans(points, max(1, m // _POINTS_PER_CELL), rng, steps=4)
-    rows = np.concatenate([rows, points])
     own = nearest(points, points, found.index.shape[1])
     index, distance = (np.concatenate(pair) for pair in zip(found, own, strict=True))
     # The last neighbour has no weight but sets the others', so it gets a vote too.
     votes = (distance[:, -1:] - distance) / np.maximum(distance[:, -1:] - distance[:, :1], 1e-30) + 0.1
-    cell = nearest(rows, cells).index.astype(np.int64)
+    cell = np.concatenate([nearest(part, cells).index for part in (rows, points)]).astype(np.int64)
     tally = np.bincount((cell * m + index).ravel(), votes.ravel(), len(cells) * m).reshape(len(cells), m)
-
     # Few rows cast few votes, and later rows will link to points that none of them did.
-    shortest = 64 if len(rows) > 16 * m else 128
-    lists = []
+    shortest = np.where(listed.any(axis=1) | (len(rows) > 16 * m), 64, 128)
+    # However few rows a point has, they must find it and its neighbours.
+    listed[cell[-m:], own.index] = True
     for at, centre in enumerate(cells):
         voted = np.flatnonzero(tally[at])
         voted = voted[np.argsort(tally[at, voted], kind="stable")]
-        listed = np.zeros(m, bool)
-        listed[voted[np.cumsum(tally[at, voted]) > _WEIGHT_LEFT_OUT * tally[at].sum()]] = True
-        # However few rows a point has, they must find it and its neighbours.
-        listed[own.index[cell[-m:, 0] == at]] = True
-        if listed.sum() < shortest:
-            listed[np.argsort(np.square(points - centre).sum(axis=1), kind="stable")[:shortest]] = True
-        lists.append(np.flatnonzero(listed).astype(np.int32))
-    return Index(points, radius, cells, np.concatenate(lists), np.cumsum([0, *map(len, lists)]))
+        listed[at, voted[np.cumsum(tally[at, voted]) > _WEIGHT_LEFT_OUT * tally[at].sum()]] = True
+        if np.count_nonzero(listed[at]) < shortest[at]:
+            offsets = points - centre
+            listed[at, np.argsort(np.einsum("ij,ij->i", offsets, offsets), kind="stable")[: shortest[at]]] = True
+    bounds = np.concatenate([[0], np.cumsum(listed.sum(axis=1))])
+    return Index(points, radius, cells, np.nonzero(listed)[1].astype(np.int32), bounds)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dask_isc.core.graph import sum_links
+from dask_isc.core.graph import ROW, sum_links
 from dask_isc.core.index import Index
 from dask_isc.core.links import Links, link
+from dask_isc.core.sums import Sums, tally
 
 
 @dataclass(frozen=True)
@@ -22,5 +23,10 @@ class Linker:
     def link(self, points: np.ndarray, weight: np.ndarray | None = None) -> Links:
         return link(points, self.index, self.n_links, weight)
 
-    def sum(self, links: Links) -> sparse.csr_array:
-        return sum_links(links, len(self.index), self.graph_links, self.weight_unit)
+    def sum(self, links: Links) -> Sums:
+        size = len(self.index)
+        return Sums(sum_links(links, size, self.graph_links, self.weight_unit), tally(links, size))
+
+    def graph(self, upper: sparse.csr_array) -> sparse.csr_array:
+        """The whole of W, in rows. Weights above 1 count as repeats; smaller ones, such as shares, are relative."""
+        return ((upper + sparse.triu(upper, 1).T) * (max(1.0, self.weight_unit) / ROW)).tocsr()

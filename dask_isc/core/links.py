@@ -1,5 +1,6 @@
 """A row's whole state: its links to the nearest representatives, its novelty and its status."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,30 @@ class Links:
     def take(self, at: np.ndarray | slice) -> "Links":
         weight = None if self.weight is None else self.weight[at]
         return Links(self.targets[at], self.strengths[at], self.novelty[at], self.status[at], weight)
+
+    def put(self, at: np.ndarray, other: "Links") -> "Links":
+        """A copy in which the rows at `at` are `other`'s."""
+        positions = np.arange(len(self))
+        positions[at] = len(self) + np.arange(len(other))
+        return Links.joined([self, other]).take(positions)
+
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self), np.float32) if self.weight is None else self.weight
+
+    def counted(self) -> np.ndarray:
+        """Which rows have a part in W."""
+        linked = self.status == Status.MEMBER
+        return linked if self.weight is None else linked & (self.weight > 0)
+
+    @staticmethod
+    def joined(parts: Sequence["Links"]) -> "Links":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*((part.targets, part.strengths, part.novelty, part.status) for part in parts), strict=True)
+        targets, strengths, novelty, status = map(np.concatenate, columns)
+        weighted = any(part.weight is not None for part in parts)
+        weight = np.concatenate([part.weights() for part in parts]) if weighted else None
+        return Links(targets, strengths, novelty, status, weight)
 
     @staticmethod
     def blank(n_rows: int, n_links: int, status: Status) -> "Links":

@@ -59,9 +59,9 @@ def cut_automatically(
         if not choice.unfinished or n_vectors >= min(len(graph), _MOST_AUTO_VECTORS):
             break
         n_vectors *= 2
-    if choice.count == 1 or not (choice.clear or has_valley()):
+    if choice.n_clusters == 1 or not (choice.clear or has_valley()):
         return Cut(np.zeros(len(graph), np.int64), spectrum)
-    return Cut(cut(graph, points, splits, choice.count, fewest_rows, mapper), spectrum)
+    return Cut(cut(graph, points, splits, choice.n_clusters, fewest_rows, mapper), spectrum)
 
 
 def by_size(group: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -12,6 +12,11 @@ _INTS = ir.VectorType(ir.IntType(32), LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
+def _intrinsic(definition: Any) -> Any:
+    """Callers leave out the definition's first argument, which Numba supplies."""
+    return intrinsic(prefer_literal=True)(definition)
+
+
 def _splat(builder: Any, scalar: Any) -> Any:
     first = builder.insert_element(_INTS(None), builder.trunc(scalar, _INTS.element), _INTS.element(0))
     return builder.shuffle_vector(first, _INTS(None), _INTS(None))
@@ -22,7 +27,7 @@ def _vector_at(builder: Any, array: Any, row: Any, column: Any, kind: ir.VectorT
     return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer())
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def keep_smallest(_typing: Any, distances: Any, column: Any, index_mask: Any, keys: Any, count: Any) -> Any:
     """For `LANES` columns of float32 `distances`, write the `count` smallest of each, in order, to int32 `keys`.
 
@@ -50,7 +55,7 @@ def keep_smallest(_typing: Any, distances: Any, column: Any, index_mask: Any, ke
     return types.void(distances, types.intp, types.intp, keys, count), generate
 
 
-@intrinsic
+@_intrinsic
 def subtract_row(_typing: Any, rows: Any, row: Any, origins: Any, origin: Any, out: Any, out_row: Any) -> Any:
     """`out[out_row] = rows[row] - origins[origin]` over the columns of float32 `rows`; returns its squared length.
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from dask_isc.core.compiled import kernel
 from dask_isc.core.nearest import nearest
 
 _PIVOTS = 32
@@ -75,19 +74,6 @@ def merge_surveys(parts: list[Survey], sample_size: int) -> Survey:
         Candidates.first([part.sample for part in parts], sample_size, bar),
         Candidates.first([part.suspects for part in parts], MOST_SUSPECTS),
     )
-
-
-@kernel
-def priorities(seed: int, first_row: int, count: int) -> np.ndarray:
-    """A uniform draw per row from the seed and the row's number alone (SplitMix64), so chunking changes none."""
-    draws = np.empty(count)
-    for row in range(count):
-        bits = np.uint64(seed) * np.uint64(0xD1342543DE82EF95)
-        bits += np.uint64(first_row + row + 1) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        draws[row] = ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
-    return draws
 
 
 def lowest(values: np.ndarray, count: int) -> np.ndarray:

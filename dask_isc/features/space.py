@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-METRICS = ("euclidean", "cosine", "correlation")
 _ROWS_TO_LEARN_FROM = 256
 # float32 has digits and range to spare within these, so such rows are used as they are, without a copy.
 _HARMLESS_OFFSET = 16
@@ -14,7 +13,7 @@ _HARMLESS_EXPONENT = 20
 def as_floats(rows: np.ndarray) -> np.ndarray:
     """Numeric rows in the narrower float type that holds them exactly, with NaN for masked values."""
     kind = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
-    return rows.astype(kind).filled(np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows, kind)
+    return np.ma.filled(rows.astype(kind), np.nan) if isinstance(rows, np.ma.MaskedArray) else np.asarray(rows, kind)
 
 
 def shaped(rows: np.ndarray, metric: str) -> np.ndarray:
@@ -73,6 +72,10 @@ class Space:
                 rows = rows - self.centre
                 rows *= self.scale
             return np.ascontiguousarray(rows, np.float32)
+
+    def carry(self, points: np.ndarray, other: "Space") -> np.ndarray:
+        """Points of this space, in `other`."""
+        return other.place(points.astype(np.float64) / self.scale + self.centre)
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """Float rows, as the user has them, as points."""

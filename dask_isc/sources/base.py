@@ -1,12 +1,15 @@
 """What every kind of input becomes: blocks of rows, each of which one task can read."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from operator import getitem
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
-from dask.task_spec import Task
+from dask.task_spec import List, Task, TaskRef
 
 from dask_isc.core.limits import MOST_FEATURES, MOST_ROWS
 
@@ -57,15 +60,39 @@ class Source:
         return sum(sizes) if len(sizes) == len(self.blocks) else None
 
     def window(self, start: int, stop: int) -> "Source":
-        """Rows `start` to `stop`, numbered from 0. The sizes of the blocks must be known."""
-        blocks = []
-        for block in self.blocks:
-            assert block.start is not None and block.n_rows is not None
-            first, last = max(start, block.start), min(stop, block.start + block.n_rows)
-            if first < last:
-                span = slice(first - block.start, last - block.start)
-                blocks.append(Block(_sliced(block.rows, span), first - start, last - first, _sliced(block.weight, span)))
-        return replace(self, blocks=blocks, chunks=None)
+        """Rows `start` to `stop`, numbered from 0. This and `regrouped` need the sizes of the blocks."""
+        edges = [block.start for block in self.blocks if start < (block.start or 0) < stop]
+        return self.regrouped(list(pairwise([start, *edges, stop])))
+
+    def regrouped(self, ranges: Sequence[tuple[Any, Any]]) -> "Source":
+        """One block for each range of rows, numbered as if they followed each other. No block is read twice."""
+        graph, name = dict(self.graph), f"isc-read-{uuid4().hex}"
+        starts = [block.start or 0 for block in self.blocks]
+
+        def gathered(field: str, start: int, stop: int) -> Any:
+            pieces: list[Any] = []
+            for at in range(bisect_right(starts, start) - 1, bisect_left(starts, stop)):
+                values, span = getattr(self.blocks[at], field), slice(max(0, start - starts[at]), stop - starts[at])
+                if values is None:
+                    return None
+                if not isinstance(values, np.ndarray):
+                    key = (name, at, field)
+                    graph[key] = Task(key, _itself, values)
+                    pieces.append(Task(None, getitem, TaskRef(key), span))
+                else:
+                    pieces.append(values[span])
+            return pieces[0] if len(pieces) == 1 else Task(None, stacked, List(*pieces))
+
+        blocks = [Block(gathered("rows", *span), None, None, gathered("weight", *span)) for span in ranges]
+        return replace(self, blocks=blocks, graph=graph, chunks=None).sized([stop - start for start, stop in ranges])
+
+    def followed_by(self, others: Sequence["Source"]) -> "Source":
+        every = [self, *others]
+        blocks = [block for source in every for block in source.blocks]
+        graph = {key: task for source in every for key, task in source.graph.items()}
+        lazy, local = any(source.lazy for source in every), all(source.local for source in every)
+        dtype = np.result_type(*(source.dtype for source in every))
+        return Source(blocks, self.n_features, dtype, lazy, local, graph).sized([block.n_rows or 0 for block in blocks])
 
     def sized(self, sizes: Sequence[int]) -> "Source":
         """The same rows, now that the size of each block has been found."""
@@ -74,10 +101,16 @@ class Source:
         return replace(self, blocks=blocks)
 
 
-def _sliced(values: Any, span: slice) -> Any:
-    if values is None or isinstance(values, np.ndarray):
-        return None if values is None else values[span]
-    return Task(None, getitem, values, span)
+def _itself(values: np.ndarray) -> np.ndarray:
+    return values
+
+
+def stacked(arrays: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+    """The arrays joined, masks and all."""
+    if len(arrays) == 1:
+        return arrays[0]
+    masked = any(isinstance(array, np.ma.MaskedArray) for array in arrays)
+    return np.ma.concatenate(arrays, axis) if masked else np.concatenate(arrays, axis)
 
 
 def block_rows(n_features: int) -> int:

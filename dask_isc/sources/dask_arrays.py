@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
 
-from dask_isc.sources.base import Block, Source, block_rows, check_matrix
+from dask_isc.sources.base import Block, Source, block_rows, check_matrix, stacked
 from dask_isc.sources.memory import check_columns
 
 
@@ -49,7 +49,4 @@ def _runs(sizes: tuple[int, ...], most: int) -> list[list[int]]:
 
 
 def _assemble(chunks: list[list[np.ndarray]]) -> np.ndarray:
-    masked = any(isinstance(chunk, np.ma.MaskedArray) for row in chunks for chunk in row)
-    join: Any = np.ma.concatenate if masked else np.concatenate
-    rows = [row[0] if len(row) == 1 else join(row, axis=1) for row in chunks]
-    return rows[0] if len(rows) == 1 else join(rows)
+    return stacked([stacked(row, axis=1) for row in chunks])

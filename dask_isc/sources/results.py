@@ -8,6 +8,7 @@ from uuid import uuid4
 import fsspec
 import numpy as np
 import zarr
+from zarr.codecs import BloscCodec
 
 from dask_isc.core.label import Verdict
 from dask_isc.core.status import Status
@@ -86,7 +87,7 @@ def _compressor(zarr_format: int) -> Any:
     """Shuffled LZ4: several times quicker than Zarr's default on columns of small numbers, and as small."""
     if zarr_format == 2:
         return {"id": "blosc", "cname": "lz4", "clevel": 3, "shuffle": 1}
-    return zarr.codecs.BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
+    return BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
 
 
 def write_records(output: tuple[str, dict[str, zarr.Array]], records: np.ndarray, start: int) -> None:
@@ -101,14 +102,24 @@ def seal(url: str, zarr_format: Any, attributes: dict[str, Any]) -> None:
     zarr.open_group(url, mode="a", zarr_format=zarr_format, attributes=attributes)
 
 
-def write_csv(url: str, blocks: Iterable[np.ndarray]) -> None:
+def write_csv(url: str, blocks: Iterable[np.ndarray], names: dict[int, str]) -> None:
+    """There is a `name` column if any cluster has one."""
     import pyarrow as pa  # slow to import, and only this format needs it
-    from pyarrow import csv
+    from pyarrow import compute, csv
 
     statuses = pa.array([status.name.lower() for status in Status])
+    cells = pa.array(map(_inert, names.values()), pa.string())
     with fsspec.open(url, "wb") as file:
-        file.write(",".join(_UNWRITTEN).encode() + b"\n")
+        file.write(",".join([*_UNWRITTEN, "name"] if names else _UNWRITTEN).encode() + b"\n")
         for records in blocks:
             columns = {name: pa.array(records[name].copy(), from_pandas=True) for name in _UNWRITTEN}
             columns["status"] = statuses.take(columns["status"])
-            csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=False, quoting_style="none"))
+            if names:
+                columns["name"] = cells.take(compute.index_in(columns["label"], pa.array(list(names), pa.int32())))
+            options = csv.WriteOptions(include_header=False, quoting_style="needed" if names else "none")
+            csv.write_csv(pa.table(columns), file, options)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -31,6 +31,7 @@ def with_weights(source: Source, weights: Any) -> Source:
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {source.n_rows:,} rows.")
 
     sizes = tuple(block.n_rows or 0 for block in source.blocks)
+    parts: list[Any]
     if isinstance(weights, np.ndarray):
         parts, graph = np.split(weights, np.cumsum(sizes)[:-1]), source.graph
     else:

@@ -1,9 +1,10 @@
 """Runs of rows' links, immutable once written: in memory, or as one Zarr array each in a folder."""
 
-import shutil
+import os
 import tempfile
 import weakref
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -23,29 +24,29 @@ CHECKSUM_BYTES = 4
 
 @dataclass(frozen=True, eq=False)
 class Folder:
-    """A Zarr group that holds parts. A `temporary` one is deleted when the last object that needs it is."""
+    """A Zarr group that holds parts. A `temporary` one is deleted when the last object that needs it is.
+
+    The names of the parts written through this object start with `writer`, so its leftovers can be told apart.
+    """
 
     url: str
     temporary: bool = False
+    writer: str = field(default_factory=lambda: uuid4().hex[:12])
 
     @staticmethod
-    def make_temporary(parent: str | None) -> "Folder":
-        if parent is not None and "://" in parent:
-            url = f"{absolute(parent)}/dask-isc-{uuid4().hex}"
-            remove = (_remove_remote, url)
-        else:
-            Path(parent or tempfile.gettempdir()).expanduser().mkdir(parents=True, exist_ok=True)
-            url = tempfile.mkdtemp(prefix="dask-isc-", dir=parent and absolute(parent))
-            remove = (shutil.rmtree, url, True)  # type: ignore[assignment]
-        folder = Folder(url, temporary=True)
-        weakref.finalize(folder, *remove)
-        zarr.create_group(url)
+    def make_temporary(parent: str | os.PathLike[str] | None) -> "Folder":
+        folder = Folder(f"{absolute(parent or tempfile.gettempdir())}/dask-isc-{uuid4().hex}", temporary=True)
+        if "://" not in folder.url:
+            Path(folder.url).mkdir(mode=0o700, parents=True)  # other users of the machine have no business in it
+        weakref.finalize(folder, _remove, folder.url)
+        zarr.create_group(folder.url)
         return folder
 
 
-def _remove_remote(url: str) -> None:
+def _remove(url: str) -> None:
     fs, path = fsspec.url_to_fs(url)
-    fs.rm(path, recursive=True)
+    with suppress(OSError):
+        fs.rm(path, recursive=True)
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ class Part:
     held: tuple[Links, np.ndarray | None] | None = None
 
     @staticmethod
-    def of(links: Links, epoch: int, offsets: np.ndarray | None = None, name: str | None = None) -> "Part":
+    def of(links: Links, epoch: int, folder: Folder | None, offsets: np.ndarray | None = None) -> "Part":
+        """A new part. Its name is never used again, so a task that is run twice cannot spoil the first run's."""
         facts = len(links), links.targets.shape[1], links.weight is not None, offsets is not None
-        return Part(name or uuid4().hex, *facts, epoch, held=(links, offsets))
+        name = f"{folder.writer if folder else uuid4().hex[:12]}-{uuid4().hex[:16]}"
+        return Part(name, *facts, epoch, held=(links, offsets)).moved_to(folder)
 
     @property
     def n_bytes(self) -> int:
@@ -95,12 +98,13 @@ class Part:
             run.view(kind) for run, (kind, _) in zip(np.split(data, ends[:-1]), columns, strict=True)
         )
         shape = self.n_rows, self.n_links
-        weight = weight if self.weighted else None
-        links = Links(targets.reshape(shape), strengths.reshape(shape), novelty, status, weight)
+        links = Links(
+            targets.reshape(shape), strengths.reshape(shape), novelty, status, weight if self.weighted else None
+        )
         return links, offsets if self.scattered else None
 
     def moved_to(self, folder: Folder | None) -> "Part":
-        """A copy in `folder`, or in memory for None. Writing it again, as a retried task does, is harmless."""
+        """A copy in `folder`, or in memory for None."""
         links, offsets = self.read()
         if folder is None:
             return replace(self, folder=None, held=(links, offsets))

@@ -91,8 +91,11 @@ class ModelStore:
 
     def _numbers(self) -> list[int]:
         listed = [int(name) for name in self.listing("versions") if name.isdigit()]
-        # A killed writer may have made the folder and not the manifest. Only the newest can be so.
-        return listed if not listed or self.fs.exists(f"{self.path}/{_manifest(listed[-1])}") else listed[:-1]
+        # A killed commit may leave the newest folder without its manifest, and a killed prune the oldest.
+        empty = [
+            number for number in {*listed[:1], *listed[-1:]} if not self.fs.exists(f"{self.path}/{_manifest(number)}")
+        ]
+        return [number for number in listed if number not in empty]
 
     def read(self, number: int | None = None) -> Version:
         """That version, or else the latest."""
@@ -112,13 +115,20 @@ class ModelStore:
         except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
             raise DamagedModelError(f"Version {number} of the model at {self} is damaged: {error}.") from None
 
-    def commit(self, content: dict[str, Any], action: str, parent: Version | None) -> Version:
-        """Make `content` the version after `parent`, unless another writer has got there first."""
-        number = parent.number + 1 if parent else 1
+    def check_files(self, version: Version) -> None:
+        """Refuse a version that has lost one of its arrays. Their content is checked when they are read."""
+        present = set(self.listing("arrays"))
+        for name, entry in version.content["arrays"].items():
+            if entry["object"] not in present:
+                raise DamagedModelError(f"The model at {self} is damaged: {name} is missing.")
+
+    def commit(self, content: dict[str, Any], action: str, after: int) -> Version:
+        """Make `content` the version that follows number `after`, unless another writer has got there first."""
+        number = after + 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
         facts = json.loads(json.dumps({"token": uuid4().hex, "time": now, "action": action, "content": content}))
         # Creating the file settles a race, but a number that was pruned away could be created a second time.
-        is_next = max(self._numbers(), default=0) == number - 1
+        is_next = max(self._numbers(), default=0) == after
         if not (is_next and self._publish(_manifest(number), {**facts, "checksum": _checksum(facts)})):
             raise self.conflict()
         return Version(number, **facts)

@@ -1,35 +1,40 @@
 """From W to clusters, as the user's settings ask."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg
 
 from dask_isc.core import partition
 from dask_isc.core.clusters import Clusters
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph, sharpened, symmetric
-from dask_isc.core.linker import Linker
+from dask_isc.core.graph import Graph, sharpened
 from dask_isc.core.partition import Cut
 from dask_isc.core.settings import Settings
-from dask_isc.engine.runner import Engine
+from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
+from dask_isc.core.valley import valley_p_value
 from dask_isc.store.model import Model
 
-
-def graph_of(weights: sparse.csr_array, linker: Linker) -> Graph:
-    """Weights above 1 count as repeated rows. Smaller ones, such as shares of a whole, are only relative."""
-    return sharpened(symmetric(weights) * max(1.0, linker.weight_unit))
+_VALLEY_LEVEL = 0.01
 
 
-def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, has_valley: Callable[[], bool], mapper: Mapper) -> Cut:
+def graph_of(model: Model) -> Graph:
+    return sharpened(model.linker.graph(model.sums.upper))
+
+
+def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.ndarray, mapper: Mapper) -> Cut:
+    """`sample` (of the rows, as points) is needed only to tell one blob from several."""
     count, fewest, rng = settings.n_clusters, settings.min_cluster_size, settings.rng(2)
     # The links of n rows add up to n only to within their rounding.
     fewest_rows = None if fewest is None else fewest * (1 - 1e-3)
     if count == "auto":
+
+        def has_valley() -> bool:
+            return valley_p_value(sample, settings.rng(3)) < _VALLEY_LEVEL
+
         cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):
-        raise ValueError(f"n_clusters={count} is more than the model's {len(graph):,} representatives.")
+        raise ValueError(f"{count} clusters are more than the {len(graph):,} representatives that would make them up.")
     else:
         cut = partition.cut_into(graph, points, count, fewest_rows, rng, mapper)
     if fewest_rows is not None and np.bincount(cut.group, graph.rows).min() < fewest_rows:
@@ -40,16 +45,32 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, has_valley: 
     return cut
 
 
-def first_clusters(graph: Graph, points: np.ndarray, cut: Cut) -> Clusters:
+def within_reach(settings: Settings, graph: Graph) -> Settings:
+    """What can be asked of a stream's first few rows."""
+    count, fewest = settings.n_clusters, settings.min_cluster_size
+    if count != "auto":
+        count = min(count, len(graph))
+    if fewest is not None and graph.rows.sum() < 4 * fewest * (1 if count == "auto" else count):
+        fewest = None
+    return replace(settings, n_clusters=count, min_cluster_size=fewest)
+
+
+def first_clusters(graph: Graph, points: np.ndarray, cut: Cut, settings: Settings) -> Clusters:
     """Clusters numbered from 0, largest first."""
     count = int(cut.group.max()) + 1
+    width = max(2, count if settings.n_clusters == "auto" else settings.n_clusters)
     of = partition.for_all(graph, points, partition.by_size(cut.group, graph.rows)).astype(np.int32)
-    embedding = partition.for_all(graph, points, partition.coordinates(graph, cut.spectrum, max(count, 2)))
+    embedding = partition.for_all(graph, points, partition.coordinates(graph, cut.spectrum, width))
     return Clusters(of, embedding, cut.spectrum.values, next_id=count)
 
 
-def recut(model: Model, count: int, engine: Engine) -> Model:
-    graph, points = graph_of(model.weights, model.linker), model.linker.index.points
-    with engine.reducer() as mapper:
-        cut = cut_graph(graph, points, replace(model.settings, n_clusters=count), lambda: True, mapper)
-    return replace(model, clusters=first_clusters(graph, points, cut))
+def embedded_anew(model: Model, spectrum: Spectrum | None = None) -> Model:
+    """The embedding of today's graph, as wide as before, and turned to lie as the old one did."""
+    graph, old = graph_of(model), model.clusters.embedding
+    if spectrum is None or len(spectrum.values) < min(len(graph), old.shape[1] + 1):
+        count = min(len(graph), max(old.shape[1] + 1, len(model.clusters.ids) + 1))
+        spectrum = lowest_eigenpairs(graph.edges, count, model.settings.rng(4))
+    new, weight = partition.coordinates(graph, spectrum, old.shape[1]), np.sqrt(graph.rows)[:, None]
+    new = new @ linalg.orthogonal_procrustes(new * weight, old[graph.nodes] * weight)[0].astype(np.float32)
+    embedding = partition.for_all(graph, model.linker.index.points, new)
+    return replace(model, clusters=replace(model.clusters, embedding=embedding, eigenvalues=spectrum.values))

@@ -1,6 +1,6 @@
 """Results for new rows, and for the rows that a model holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,14 +11,17 @@ from dask_isc.core.clusters import Clusters
 from dask_isc.core.label import embed, judge, membership
 from dask_isc.core.linker import Linker
 from dask_isc.core.links import Links
+from dask_isc.core.status import Status
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
 from dask_isc.features.space import Space
 from dask_isc.sources.base import Source
 from dask_isc.sources.results import RECORD, as_records
-from dask_isc.store.ledger import Segment
+from dask_isc.store.ledger import Epochs, Segment, in_memory
 from dask_isc.store.model import Model
 from dask_isc.workflows.linking import check_memory, link_rows
+
+_GAP_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -90,22 +93,36 @@ def for_new_rows(model: Model, source: Source, result: Result, engine: Engine) -
     return _pending(job, sizes, model, result, engine)
 
 
-def for_held_rows(model: Model, result: Result, engine: Engine) -> Pending:
-    segments = model.ledger.segments
-    job = Job(result.name, _of_segment, (model.clusters, result.of), [(segment,) for segment in segments])
-    local = all(part.held is not None for part in model.ledger.parts())
-    return _pending(job, tuple(segment.n_rows for segment in segments), model, result, engine.near(local))
+def for_held_rows(model: Model, result: Result, engine: Engine, ranges: Sequence[range] | None = None) -> Pending:
+    """For the rows numbered in `ranges`, or else for all that ever were. Removed rows keep their places."""
+    items: list[tuple[Segment | None, int, int]] = []
+    for rows in [range(model.ledger.n_rows)] if ranges is None else ranges:
+        reached = rows.start
+        for segment in (*model.ledger.overlapping(rows.start, rows.stop), None):
+            start = rows.stop if segment is None else max(segment.start, reached)
+            items += [(None, 0, min(_GAP_ROWS, start - at)) for at in range(reached, start, _GAP_ROWS)]
+            if segment is not None:
+                reached = min(segment.stop, rows.stop)
+                items.append((segment, start - segment.start, reached - segment.start))
+    job = Job(result.name, _of_segment, (model.clusters, model.ledger.epochs, result.of), items)
+    engine = engine.near(in_memory(model.ledger.segments))
+    return _pending(job, tuple(stop - start for _, start, stop in items), model, result, engine)
 
 
 def _pending(job: Job, sizes: tuple[float, ...], model: Model, result: Result, engine: Engine) -> Pending:
     return Pending(job, sizes, (result.width(model.clusters),) if result.width else (), result.dtype, engine)
 
 
-def _of_rows(shared: tuple[Space, Linker, Clusters, Callable[..., np.ndarray]], raw: np.ndarray, start: int | None) -> np.ndarray:
+def _of_rows(
+    shared: tuple[Space, Linker, Clusters, Callable[..., np.ndarray]], raw: np.ndarray, start: int | None
+) -> np.ndarray:
     space, linker, clusters, of = shared
     return of(link_rows(space, linker, raw, None, start), clusters)
 
 
-def _of_segment(shared: tuple[Clusters, Callable[..., np.ndarray]], segment: Segment) -> np.ndarray:
-    clusters, of = shared
-    return of(segment.links(), clusters)
+def _of_segment(
+    shared: tuple[Clusters, Epochs, Callable[..., np.ndarray]], segment: Segment | None, start: int, stop: int
+) -> np.ndarray:
+    clusters, epochs, of = shared
+    links = Links.blank(stop, 1, Status.REMOVED) if segment is None else segment.links(epochs)
+    return of(links.take(slice(start, stop)), clusters)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dask_isc.core import select, survey
 from dask_isc.core.compiled import Mapper
+from dask_isc.core.hashing import priorities
 from dask_isc.core.linker import Linker
 from dask_isc.core.nearest import MOST_NEIGHBOURS
 from dask_isc.core.settings import Settings
@@ -42,6 +43,11 @@ def wanted_representatives(settings: Settings) -> int:
     return settings.n_representatives or int(np.clip(12 * count, USUAL_REPRESENTATIVES, 4 * USUAL_REPRESENTATIVES))
 
 
+def rows_to_fill(settings: Settings) -> int:
+    """From this many rows on, a model has all the representatives it wants, and so need not keep the rows."""
+    return ROWS_PER_REPRESENTATIVE * wanted_representatives(settings)
+
+
 def sample_size(settings: Settings, n_features: int) -> int:
     m = wanted_representatives(settings)
     most = select.SAMPLE_PER_REPRESENTATIVE * m
@@ -53,7 +59,7 @@ def take_survey(source: Source, settings: Settings, engine: Engine) -> tuple[Sur
     size = sample_size(settings, source.n_features)
     found, sizes = _survey_blocks(source, settings, engine, size, _OVERSAMPLING * size)
     source = source.sized(sizes)
-    if len(found.sample) < min(found.n_usable, ROWS_PER_REPRESENTATIVE * wanted_representatives(settings)):
+    if len(found.sample) < min(found.n_usable, rows_to_fill(settings)):
         # Nearly all blocks were empty or missing, and the few others must give more.
         found, _ = _survey_blocks(source, settings, engine, size, 2 * size * found.n_rows / found.n_usable)
     return found, source
@@ -76,7 +82,7 @@ def _survey_block(
 ) -> tuple[Survey, int]:
     raw, weight = as_floats(raw), checked_weights(weight)
     rows = shaped(raw, settings.metric)
-    priority = survey.priorities(settings.seed, number << 40 if start is None else start, len(rows))
+    priority = priorities(settings.seed, number << 40 if start is None else start, len(rows))
     if weight is not None:
         priority[weight == 0] = np.inf
     probes = survey.lowest(priority, _PROBES)
@@ -112,10 +118,9 @@ def _survey_block(
     ), len(rows)
 
 
-def select_from(found: Survey, settings: Settings, mapper: Mapper, space: Space | None = None) -> Selection:
-    """Choose the representatives, in `space` if the model has one already."""
+def select_from(found: Survey, settings: Settings, mapper: Mapper) -> Selection:
     rng = settings.rng(1)
-    space = space or Space.learn(found.sample.rows, settings.metric)
+    space = Space.learn(found.sample.rows, settings.metric)
     sample, suspects = (_placed(part, space) for part in (found.sample, found.suspects))
     pool = _pool(sample, suspects, space)
     first, place = select.distinct_rows(pool.rows)

@@ -1,0 +1,4 @@
+from dask_isc.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""`demo`, `fit` and `predict`."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from dask_isc.cli import options
+from dask_isc.cli.output import emit
+
+if TYPE_CHECKING:
+    from dask_isc.cli.running import Run
+    from dask_isc.core.settings import Settings
+    from dask_isc.sources.base import Source
+    from dask_isc.store.versions import Version
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    rows: Annotated[int, Option(min=1000, help="How many rows to generate.")] = 1_000_000,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    work_dir: Annotated[Path | None, Option(help="A folder that all workers share, for the temporary files.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Cluster generated curves from Zarr to Zarr, and compare with k-means."""
+    import zarr
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import adjusted_rand_score
+
+    from dask_isc.cli.running import running
+    from dask_isc.core.settings import Settings
+    from dask_isc.datasets import write_curves
+    from dask_isc.sources.opening import open_source
+
+    count, compared = 10, min(rows, 200_000)
+    with (
+        tempfile.TemporaryDirectory(prefix="dask-isc-demo-", dir=work_dir) as folder,
+        running(scheduler, workers) as run,
+    ):
+        data, model, out = (f"{folder}/{name}.zarr" for name in ("curves", "model", "labels"))
+        run.progress("generate")
+        truth = write_curves(data, rows, n_clusters=count)
+        _fit(run, open_source(data), Settings(count, "euclidean", None, None, 0), model, out, None, False)
+        ari = adjusted_rand_score(truth, zarr.open_array(f"{out}/label", mode="r")[:])
+        run.progress("compare")
+        kmeans = KMeans(count, random_state=0).fit_predict(zarr.open_array(data, mode="r")[:compared])
+        kmeans_ari = adjusted_rand_score(truth[:compared], kmeans)
+    facts = {"n_rows": rows, "n_clusters": count, "ari": ari, "kmeans_ari": kmeans_ari, **run.facts(None)}
+    lines = [
+        f"Clustered {rows:,} rows of {count} tangled curves in 50 dimensions.",
+        f"Agreement with the true curves (ARI): {ari:.3f}. k-means, on the first {compared:,} rows: {kmeans_ari:.3f}.",
+    ]
+    emit(facts, as_json, lines)
+
+
+@app.command()
+def fit(
+    data: options.Input,
+    model: Annotated[str, Option(help="Where to save the model. All workers must see this path or URL.")],
+    out: options.MaybeOut = None,
+    n_clusters: Annotated[
+        str, Option("-k", "--n-clusters", metavar="K", help="A number of clusters, or auto.")
+    ] = "auto",
+    key: options.Key = None,
+    metric: Annotated[str, Option(help="euclidean, cosine or correlation.")] = "euclidean",
+    min_cluster_size: Annotated[int | None, Option(help="Smaller groups join their nearest cluster.")] = None,
+    representatives: Annotated[int | None, Option(help="How many. By default about 2,048.")] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same labels.")] = 0,
+    name: options.BatchName = None,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Cluster the rows of INPUT, and save the model."""
+    from dask_isc.cli.running import check_out, running
+    from dask_isc.core.settings import Settings
+    from dask_isc.sources.opening import open_source
+
+    count: Any = int(n_clusters) if n_clusters.isdecimal() else n_clusters
+    settings, source = Settings(count, metric, min_cluster_size, representatives, seed), open_source(data, key)
+    check_out(out, overwrite, data, model)
+    with running(scheduler, workers) as run:
+        version = _fit(run, source, settings, model, out, name, overwrite)
+    run.report(model, version, [], as_json, out)
+
+
+def _fit(
+    run: "Run", source: "Source", settings: "Settings", path: str, out: str | None, name: str | None, overwrite: bool
+) -> "Version":
+    from dask_isc.workflows import fitting, storing
+    from dask_isc.workflows.site import Site
+
+    with storing.transaction(path, None, overwrite) as work:
+        model = fitting.fit(source, settings, Site(run.engine, work.folder), name)
+        version = work.commit(model, "fit", run.engine)
+    run.write_held(model, None, out, source)
+    return version
+
+
+@app.command()
+def predict(
+    model: options.ModelPath,
+    data: options.Input,
+    out: options.Out,
+    key: options.Key = None,
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label the rows of INPUT. The model does not change."""
+    from dask_isc.cli.running import check_out, running
+    from dask_isc.sources.opening import open_source
+    from dask_isc.store.versions import ModelStore
+    from dask_isc.workflows import labelling, storing
+
+    (fitted, version), source = storing.open_model(ModelStore(model)), open_source(data, key)
+    labelling.check_features(fitted, source)
+    if source.n_rows == 0:
+        raise ValueError("The input has no rows.")
+    check_out(out, overwrite, data, model)
+    with running(scheduler, workers) as run:
+        run.write(labelling.for_new_rows(fitted, source, labelling.RECORDS, run.engine), out, fitted, source)
+    facts = {
+        "version": version.number,
+        "n_rows": source.n_rows,
+        "n_clusters": len(fitted.clusters.ids),
+        **run.facts(out),
+    }
+    emit(facts, as_json, [f"Labelled {source.n_rows:,} rows: {facts['out']}"])
