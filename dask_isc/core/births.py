@@ -1,11 +1,13 @@
 """New groups in a batch. A new cell type is rarely far away row by row, so rows are judged together."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from dask_isc.core.evidence import girth
 from dask_isc.core.index import Index
 from dask_isc.core.kmeans import lloyd, means, seed_centres
 from dask_isc.core.links import NOVELTY_LIMIT, Links
@@ -21,6 +23,9 @@ _FEWEST_POINTS = 16
 _MOST_POINTS = 512
 _LINKS = 8
 _APART = 0.06
+# A group's girth, as a multiple of the flow across its second busiest border, and across its busiest.
+_BRIDGE_GIRTH = 2.2
+_FRINGE_GIRTH = 0.4
 
 
 class Group(NamedTuple):
@@ -50,19 +55,23 @@ def are_strange(links: Links) -> np.ndarray:
 
 
 def are_hot(links: Links, hot_points: np.ndarray) -> np.ndarray:
-    """The rows with most of their links to `hot_points`."""
+    """The rows with most of their links to `hot_points`, but for the strange ones, which are sampled apart."""
     strengths = links.strengths.astype(np.int32)
-    return (2 * (strengths * hot_points[links.targets]).sum(axis=1) > strengths.sum(axis=1)) & links.counted()
+    return (
+        (2 * (strengths * hot_points[links.targets]).sum(axis=1) > strengths.sum(axis=1))
+        & links.counted()
+        & ~are_strange(links)
+    )
 
 
 def find_groups(
-    candidates: np.ndarray, links: Links, index: Index, points_per_row: float, spread: float, rng: np.random.Generator
+    candidates: np.ndarray, links: Links, index: Index, count: int, spread: float, rng: np.random.Generator
 ) -> list[Group]:
     """The groups among `candidates` that need representatives of their own.
 
-    `points_per_row` is how many the model has per candidate, and `spread` its widest cluster's mean squared radius.
+    `count` is how many the model would have for so many rows, and `spread` its widest cluster's mean squared radius.
     """
-    count = int(np.clip(len(candidates) * points_per_row, _FEWEST_POINTS, _MOST_POINTS))
+    count = int(np.clip(count, _FEWEST_POINTS, _MOST_POINTS))
     count = min(count, max(len(candidates) // 3, min(_FEWEST_POINTS, len(candidates) // 2)))
     weights = np.ones(len(candidates))
     chosen, owner = seed_centres(candidates, weights, count, rng)
@@ -131,3 +140,34 @@ def _alike(rows: np.ndarray, distance: np.ndarray, index: Index, spread: float) 
 def _radius(points: np.ndarray, rows: np.ndarray, index: Index) -> np.ndarray:
     radius = home_radius(points, nearest(rows, points, min(2, len(points))))
     return np.maximum(radius, np.median(index.radius))
+
+
+def with_annexed(
+    graph: sparse.csr_array, inside: np.ndarray, eligible: np.ndarray, cluster: np.ndarray, old_rows: np.ndarray
+) -> np.ndarray:
+    """`inside`, and the `eligible` old points that link more to it than to the other old ones.
+
+    No known cluster loses more than a small share of its `old_rows` so: then it is that cluster which has grown.
+    """
+    outside = ~inside & ~eligible
+    annexed = eligible & (graph @ inside > graph @ outside)
+    known = np.maximum(cluster, 0)
+    lost = np.bincount(known, old_rows * annexed) > 0.25 * np.bincount(known, old_rows)
+    return inside | (annexed & ~lost[known])
+
+
+class Shape(Enum):
+    """Only a group that is thicker than its borders with the known clusters is one itself."""
+
+    CLUSTER = auto()
+    FRINGE = auto()
+    BRIDGE = auto()
+
+
+def shape_of(graph: sparse.csr_array, inside: np.ndarray, cluster: np.ndarray, rng: np.random.Generator) -> Shape:
+    borders = np.bincount(cluster[~inside] + 1, (graph @ inside)[~inside], minlength=2)
+    second, first = np.sort(borders)[-2:]
+    thickness = girth(graph, np.flatnonzero(inside), rng)
+    if thickness < _BRIDGE_GIRTH * second:
+        return Shape.BRIDGE
+    return Shape.FRINGE if thickness < _FRINGE_GIRTH * first else Shape.CLUSTER

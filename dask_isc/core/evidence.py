@@ -4,6 +4,7 @@ Both halves matter. A user may ask for more or fewer clusters than the data has 
 change them; and more rows alone, with the valleys as they were, are none either. Graphs here are W itself, in rows.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,11 @@ from scipy import sparse
 from dask_isc.core.graph import between
 from dask_isc.core.spectrum import lowest_eigenpairs
 
-# The flow across a border, as a share of that across the middle of the thinner side. The gap between the two
+# The flow across a border, as a share of the girth of the thinner side. The gap between the two
 # thresholds keeps clusters from splitting and merging by turns.
 _OPEN = 0.03
 _FILLED = 0.1
 _CLEAR_FACTOR = 4
-_MIDDLE_SHARE = 0.3
 
 
 class Evidence(NamedTuple):
@@ -27,36 +27,51 @@ class Evidence(NamedTuple):
     reason: str
 
 
+class Sweep(NamedTuple):
+    """`nodes` in the order of an eigenvector, and at each place between two: the flow across, and the rows each side."""
+
+    nodes: np.ndarray
+    flow: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+
+def sweeps(graph: sparse.csr_array, nodes: np.ndarray, rng: np.random.Generator) -> Iterator[Sweep]:
+    """Along the slowest few eigenvectors of the graph among `nodes`."""
+    inner = graph[nodes][:, nodes]
+    linked = np.flatnonzero(inner.sum(axis=1) > 0)
+    if len(linked) < 2:
+        return
+    nodes, inner = nodes[linked], inner[linked][:, linked]
+    rows, edges = inner.sum(axis=1), inner.tocoo()
+    for vector in lowest_eigenpairs(inner, min(len(nodes), 4), rng).vectors.T:
+        # The constant one orders nothing.
+        if abs(vector @ np.sqrt(rows / rows.sum())) < 1 - 1e-4:
+            order = np.argsort(vector / np.sqrt(rows), kind="stable")
+            rank = np.argsort(order)
+            forward = np.sign(rank[edges.col] - rank[edges.row])
+            flow = np.cumsum(np.bincount(rank[edges.row], edges.data * forward, len(nodes)))[:-1]
+            left = np.cumsum(rows[order])[:-1]
+            yield Sweep(nodes[order], np.maximum(flow, 0), left, np.maximum(rows.sum() - left, 1e-12))
+
+
 def weakest_border(
     graph: sparse.csr_array, nodes: np.ndarray, fewest_rows: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float] | None:
     """The lowest normalised cut of `nodes` that leaves `fewest_rows` on both sides: one side, and the flow across."""
-    inner = graph[nodes][:, nodes]
-    linked = np.flatnonzero(inner.sum(axis=1) > 0)
-    if len(linked) < 2:
-        return None
-    nodes, inner = nodes[linked], inner[linked][:, linked]
-    rows, edges = inner.sum(axis=1), inner.tocoo()
     best, border = np.inf, None
-    for vector in lowest_eigenpairs(inner, min(len(nodes), 4), rng).vectors.T:
-        order = np.argsort(vector / np.sqrt(rows), kind="stable")
-        rank = np.argsort(order)
-        forward = np.sign(rank[edges.col] - rank[edges.row])
-        flow = np.maximum(np.cumsum(np.bincount(rank[edges.row], edges.data * forward, len(nodes)))[:-1], 0)
-        left = np.cumsum(rows[order])[:-1]
-        right = np.maximum(rows.sum() - left, 1e-12)
+    for order, flow, left, right in sweeps(graph, nodes, rng):
         cost = np.where(np.minimum(left, right) >= fewest_rows, flow / left + flow / right, np.inf)
         if cost.min() < best:
             at = int(cost.argmin())
-            best, border = cost[at], (nodes[order[: at + 1]], float(flow[at]))
+            best, border = cost[at], (order[: at + 1], float(flow[at]))
     return border
 
 
-def middle_flow(graph: sparse.csr_array, nodes: np.ndarray, rng: np.random.Generator) -> float:
-    """The flow across the middle of `nodes`, or all their rows if they are too few to have a middle."""
-    rows = graph[nodes][:, nodes].sum()
-    border = weakest_border(graph, nodes, _MIDDLE_SHARE * rows, rng)
-    return border[1] if border else float(rows)
+def girth(graph: sparse.csr_array, nodes: np.ndarray, rng: np.random.Generator) -> float:
+    """The flow across the thickest part of `nodes`, lengthwise; or all their rows, if they are too few to have one."""
+    lengthwise = next(sweeps(graph, nodes, rng), None)
+    return float(graph[nodes][:, nodes].sum() if lengthwise is None else np.quantile(lengthwise.flow, 0.75))
 
 
 def find_split(
@@ -80,7 +95,7 @@ def find_split(
         reason = "the rows between its two parts have thinned out"
     else:
         return None
-    if border[1] > _OPEN * min(middle_flow(graph, np.flatnonzero(side == half), rng) for half in (0, 1)):
+    if border[1] > _OPEN * min(girth(graph, np.flatnonzero(side == half), rng) for half in (0, 1)):
         return None
     return Evidence(np.where(side == 1, group.max() + 1, group), reason)
 
@@ -104,10 +119,13 @@ def find_merge(
         return Evidence(np.where(group == small, flow[small].argmax(), group), "few rows were left, beside another")
 
     growth = rows / rows_then
-    # One row's worth is asked besides, or a border that had next to no flow would fill by chance.
-    filled = np.triu(flow > _CLEAR_FACTOR * then * np.maximum.outer(growth, growth) + 1)
+    expected = then * np.maximum.outer(growth, growth)
+    # A border that had no flow may have just missed a row's worth by chance, and that has grown with the rest.
+    filled = np.triu(flow > _CLEAR_FACTOR * expected + np.maximum(1, np.minimum.outer(growth, growth)))
     for a, b in sorted(np.argwhere(filled).tolist(), key=lambda pair: -flow[pair[0], pair[1]]):
-        if flow[a, b] > _FILLED * min(middle_flow(graph, np.flatnonzero(group == each), rng) for each in (a, b)):
+        thinner = min(girth(graph, np.flatnonzero(group == side), rng) for side in (a, b))
+        # A border that was always somewhat open must fill further than a true gap, as debris alone can do that much.
+        if flow[a, b] > _FILLED * thinner + np.sqrt(expected[a, b] * thinner):
             return Evidence(np.where(group == b, a, group), "rows have filled the gap between them")
     return None
 

@@ -110,3 +110,9 @@ def between(edges: sparse.csr_array, group: np.ndarray, count: int) -> np.ndarra
     """The total weight between each pair of `count` groups of nodes."""
     pairs = np.repeat(group.astype(np.int64) * count, np.diff(edges.indptr)) + group[edges.indices]
     return np.bincount(pairs, edges.data, count * count).reshape(count, count)
+
+
+def normalised_cut(graph: Graph, group: np.ndarray) -> float:
+    """The sum over groups of the share of its weight that leaves each."""
+    weights = between(graph.edges, group, group.max() + 1)
+    return float(np.sum(1 - weights.diagonal() / weights.sum(axis=1)))

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_isc.core.compiled import frozen
+from dask_isc.core.compiled import Mapper, frozen, spans
 from dask_isc.core.kmeans import kmeans
-from dask_isc.core.nearest import Groups, Neighbours, allocate, bucket, nearest, scan
+from dask_isc.core.nearest import THREAD_SPAN, Groups, Neighbours, allocate, bucket, nearest, scan
 
 _POINTS_PER_CELL = 32
+_SHORTEST_LIST = 64
 # A cell's list may leave out representatives that together draw this share of its rows' link weight.
 _WEIGHT_LEFT_OUT = 0.002
 
@@ -29,11 +30,23 @@ class Index:
     def __len__(self) -> int:
         return len(self.points)
 
-    def search(self, rows: np.ndarray, count: int) -> Neighbours:
+    def search(self, rows: np.ndarray, count: int, mapper: Mapper = map) -> Neighbours:
         """Each row's `count` nearest points. The answer for a row does not depend on the rows around it."""
-        order, row_bounds = bucket(frozen(nearest(rows, self.cells).index[:, 0]), len(self.cells))
+        order, row_bounds = bucket(frozen(nearest(rows, self.cells, 1, mapper).index[:, 0]), len(self.cells))
         found = allocate(len(rows), count)
-        scan(rows, self.points, Groups(order, row_bounds, self.members, self.bounds, self.cells), found)
+
+        def fill(cells: slice) -> None:
+            ends = slice(cells.start, cells.stop + 1)
+            scan(
+                rows,
+                self.points,
+                Groups(order, row_bounds[ends], self.members, self.bounds[ends], self.cells[cells]),
+                found,
+            )
+
+        # Threads share out the cells and not the rows, which would leave the tiles half empty.
+        edges = np.searchsorted(row_bounds[:-1], [span.start for span in spans(len(rows), THREAD_SPAN)]).tolist()
+        list(mapper(fill, map(slice, edges, [*edges[1:], len(self.cells)])))
         # The lists were made for rows like the training rows, so any other row is searched for in full.
         astray = np.flatnonzero(found.distance[:, 0] > 2 * self.radius.take(found.index[:, 0]))
         if len(astray):
@@ -91,15 +104,17 @@ def _listed(
     cell = np.concatenate([nearest(part, cells).index for part in (rows, points)]).astype(np.int64)
     tally = np.bincount((cell * m + index).ravel(), votes.ravel(), len(cells) * m).reshape(len(cells), m)
     # Few rows cast few votes, and later rows will link to points that none of them did.
-    shortest = np.where(listed.any(axis=1) | (len(rows) > 16 * m), 64, 128)
+    margin = np.where(listed.any(axis=1) | (len(rows) > 16 * m), 1, 1.3)
     # However few rows a point has, they must find it and its neighbours.
     listed[cell[-m:], own.index] = True
     for at, centre in enumerate(cells):
         voted = np.flatnonzero(tally[at])
         voted = voted[np.argsort(tally[at, voted], kind="stable")]
         listed[at, voted[np.cumsum(tally[at, voted]) > _WEIGHT_LEFT_OUT * tally[at].sum()]] = True
-        if np.count_nonzero(listed[at]) < shortest[at]:
+        length = np.count_nonzero(listed[at])
+        if spare := max(_SHORTEST_LIST, int(margin[at] * length)) - length:
             offsets = points - centre
-            listed[at, np.argsort(np.einsum("ij,ij->i", offsets, offsets), kind="stable")[: shortest[at]]] = True
+            closest = np.argsort(np.einsum("ij,ij->i", offsets, offsets), kind="stable")
+            listed[at, closest[~listed[at, closest]][:spare]] = True
     bounds = np.concatenate([[0], np.cumsum(listed.sum(axis=1))])
     return Index(points, radius, cells, np.nonzero(listed)[1].astype(np.int32), bounds)

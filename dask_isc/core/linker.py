@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from dask_isc.core.compiled import Mapper
 from dask_isc.core.graph import ROW, sum_links
 from dask_isc.core.index import Index
 from dask_isc.core.links import Links, link
@@ -20,8 +21,8 @@ class Linker:
     graph_links: int
     weight_unit: float
 
-    def link(self, points: np.ndarray, weight: np.ndarray | None = None) -> Links:
-        return link(points, self.index, self.n_links, weight)
+    def link(self, points: np.ndarray, weight: np.ndarray | None = None, mapper: Mapper = map) -> Links:
+        return link(points, self.index, self.n_links, weight, mapper)
 
     def sum(self, links: Links) -> Sums:
         size = len(self.index)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dask_isc.core.compiled import frozen, kernel, spans
+from dask_isc.core.compiled import Mapper, frozen, kernel, spans
 from dask_isc.core.nearest import SPAN
 from dask_isc.core.status import Status
 
@@ -73,7 +73,7 @@ class Links:
         )
 
 
-def link(rows: np.ndarray, index: "Index", n_links: int, weight: np.ndarray | None = None) -> Links:
+def link(rows: np.ndarray, index: "Index", n_links: int, weight: np.ndarray | None, mapper: Mapper) -> Links:
     """Link float32 `rows` with strengths d[s + 1] - d[j], d being the sorted squared distances.
 
     That needs no bandwidth, ignores the data's units and fades to zero at the edge, so near-ties barely matter.
@@ -81,7 +81,7 @@ def link(rows: np.ndarray, index: "Index", n_links: int, weight: np.ndarray | No
     targets, strengths = np.empty((len(rows), n_links), np.uint16), np.empty((len(rows), n_links), np.uint8)
     novelty, status = np.empty(len(rows), np.float32), np.empty(len(rows), np.uint8)
     for span in spans(len(rows), SPAN):
-        found = index.search(rows[span], min(n_links + 1, len(index)))
+        found = index.search(rows[span], min(n_links + 1, len(index)), mapper)
         _encode(*found, frozen(index.radius), targets[span], strengths[span], novelty[span], status[span])
     return Links(targets, strengths, novelty.astype(np.float16), status, weight)
 

@@ -9,9 +9,11 @@ from dask_isc.core.simd import LANES, keep_smallest, subtract_row
 
 MOST_NEIGHBOURS = 13
 # Every tile has this many rows, padded if need be. BLAS then rounds a row alike in any batch.
-TILE = 64
+TILE = 32
 # Rows per call: few enough that a second pass over them hits the cache.
 SPAN = 32_768
+# Rows that are worth waking a thread for.
+THREAD_SPAN = 8_192
 # Past this squared length, float32 products overflow.
 _TOO_LONG = 1e36
 # A product's rounding error is about 1e-7 of the row's squared length, and swamps distances far below that length.
@@ -41,13 +43,14 @@ class Groups(NamedTuple):
 def nearest(rows: np.ndarray, points: np.ndarray, count: int = 1, mapper: Mapper = map) -> Neighbours:
     """The `count` nearest of all `points` to each of `rows`, both float32."""
     found = allocate(len(rows), count)
-    origin = np.median(points[:: 1 + len(points) // 64], axis=0, keepdims=True)
+    some = points[:: 1 + len(points) // 32]
+    origin = np.sort(some, axis=0)[None, len(some) // 2]
 
     def fill(span: slice) -> None:
         part = Neighbours(found.index[span], found.distance[span])
         scan(rows[span], points, one_group(np.arange(len(part.index)), len(points), origin), part)
 
-    list(mapper(fill, spans(len(rows), SPAN // 4)))
+    list(mapper(fill, spans(len(rows), THREAD_SPAN)))
     return found
 
 

@@ -24,7 +24,8 @@ class Upkeep:
     Parameters
     ----------
     revise_share : float
-        Look for splits and merges once this share of the rows has been added, removed or replaced.
+        Look for splits and merges once this share of the rows has been added, removed or replaced. A batch that
+        lies unlike the rows held brings that about at once.
     buffer_rows : int
         How many strange rows may wait for others like them.
     window_rows, window_batches : int, optional
@@ -39,7 +40,7 @@ class Upkeep:
         The same, once the silhouette has fallen by this much, or the Davies-Bouldin index risen by this share.
     """
 
-    revise_share: float = 0.1
+    revise_share: float = 0.25
     buffer_rows: int = 2048
     window_rows: int | None = None
     window_batches: int | None = None

@@ -48,7 +48,8 @@ class Watch:
 
     `settled` is the upper triangle of W when each cluster last changed shape, `homes_at_selection` the rows at each
     representative when they were chosen, and `drawn_at_look` their links when splits were last looked for. `changed`
-    counts every row ever added, removed or replaced. A `provisional` model began as a stream, and is cut anew
+    counts every row ever added, removed or replaced. `changed_at_revision` is None when one is called for, and
+    `held_at_cut` once a fresh cut could only do harm. A `provisional` model began as a stream, and is cut anew
     while it is small.
     """
 
@@ -57,10 +58,10 @@ class Watch:
     drawn_at_look: np.ndarray
     selected_at: float
     held_at_selection: int
-    held_at_cut: int
+    held_at_cut: int | None
     changed: int = 0
     changed_at_selection: int = 0
-    changed_at_revision: int = 0
+    changed_at_revision: int | None = 0
     unexamined: int = 0
     provisional: bool = False
     refresh_due: str | None = None

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +14,8 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.engine.graphs import Job, call, pick, reduce_tree
-from dask_isc.engine.threads import one_blas_thread
+from dask_isc.engine.graphs import Job, pick, reduce_tree
+from dask_isc.engine.threads import lending, one_blas_thread
 from dask_isc.sources.locations import can_see, public
 
 # What a worker's interpreter and libraries take before it holds any data.
@@ -44,7 +43,8 @@ class Engine:
 
     def map(self, job: Job) -> list[Any]:
         if self.client is None and self.local and job.is_one_plain_call():
-            return [call(job.function, job.shared, *job.items[0])]
+            with self.reducer():
+                return [job.function(job.shared, *job.items[0])]
         return list(self._get(*job.tasks())) if job.items else []
 
     def map_reduce(self, job: Job, combine: Callable[[list[Any]], Any]) -> tuple[Any, list[Any]]:
@@ -64,11 +64,9 @@ class Engine:
         for at in range(0, len(keys), step):
             yield from self._get(graph, keys[at : at + step])
 
-    @contextmanager
-    def reducer(self) -> Iterator[Mapper]:
-        """For work on the representatives, which is done in this process. Yields a `map` over its threads."""
-        with one_blas_thread(), ThreadPoolExecutor(self._threads(), "dask-isc") as pool:
-            yield pool.map if self._threads() > 1 else map
+    def reducer(self) -> AbstractContextManager[Mapper]:
+        """For work that is done in this process, such as that on the representatives. Gives a `map` over threads."""
+        return lending(self._threads())
 
     def check_shared(self, url: str, remedy: str) -> None:
         """Refuse unless every worker present can see `url`. Those that join later check when they write."""

@@ -1,14 +1,20 @@
-"""One BLAS thread per task. More would oversubscribe a worker, and make results depend on the thread count."""
+"""Threads in this process: one for BLAS in each task, and helpers for work that has the process to itself."""
 
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
 
+from dask_isc.core.compiled import Mapper
+
+_lent: ContextVar[Mapper] = ContextVar("idle threads", default=map)
 _lock = threading.Lock()
 _users = 0
 _limit: Any = None
@@ -21,7 +27,10 @@ def _blas() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the first task in sets it and the last one out restores the user's."""
+    """More would oversubscribe a worker, and make results depend on the thread count.
+
+    The limit is the whole process's, so the first task in sets it and the last one out restores the user's.
+    """
     global _users, _limit
     with _lock:
         if _users == 0:
@@ -34,3 +43,46 @@ def one_blas_thread() -> Iterator[None]:
             _users -= 1
             if _users == 0:
                 _limit.restore_original_limits()
+
+
+@cache
+def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads costs as much as a small batch. They do not survive a fork, hence `process`."""
+    return ThreadPoolExecutor(n_threads, "dask-isc")
+
+
+def _shared_out(n_threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """A `map` in which this thread works too, so that it loses nothing while the others wake."""
+    calls = list(zip(*columns, strict=False))
+    results, turns = [None] * len(calls), iter(range(len(calls)))
+
+    def work() -> None:
+        for at in turns:
+            results[at] = function(*calls[at])
+
+    helpers = [_pool(n_threads - 1, os.getpid()).submit(work) for _ in range(min(n_threads, len(calls)) - 1)]
+    try:
+        work()
+    finally:
+        for _ in turns:  # after an error, leave the helpers nothing to start on
+            pass
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results
+
+
+@contextmanager
+def lending(n_threads: int) -> Iterator[Mapper]:
+    """Lend `n_threads` to the code that this thread runs meanwhile, through `idle_threads`."""
+    token = _lent.set(partial(_shared_out, n_threads) if n_threads > 1 else map)
+    try:
+        with one_blas_thread():
+            yield _lent.get()
+    finally:
+        _lent.reset(token)
+
+
+def idle_threads() -> Mapper:
+    """A `map` over the threads lent to this one. A task among others has none, and gets the built-in."""
+    return _lent.get()

@@ -50,7 +50,7 @@ def recut(model: Model, count: int, site: Site) -> Model:
         cut = cut_graph(graph, points, model.settings.asking(count), points, mapper)
         model = regrouped(model, for_all(graph, points, cut.group), f"recut to {count} clusters")
         model = embedded_anew(model, cut.spectrum)
-    watch = replace(model.watch, settled=model.sums.upper, held_at_cut=model.ledger.n_held, provisional=False)
+    watch = replace(model.watch, settled=model.sums.upper, held_at_cut=None, provisional=False)
     return replace(model, watch=watch, clusters=replace(model.clusters, pinned=frozenset()))
 
 

@@ -31,11 +31,12 @@ def fit(source: Source, settings: Settings, site: Site, name: str | None = None,
     found, source = take_survey(source, settings, engine)
     _check_count(found.n_rows, source, least, stream)
     check_usable(found, least)
+    young = found.n_rows < rows_to_fill(settings)
     engine.begin("select")
     with engine.reducer() as mapper:
-        space, linker, sample = select_from(found, settings, mapper)
+        space, linker, sample = select_from(found, settings, mapper, stream and not young)
     engine.begin("link")
-    arrival, young = Arrival(source, name), found.n_rows < rows_to_fill(settings)
+    arrival = Arrival(source, name)
     linked = link_source(source, space, linker, site, Wanted(all_rows=young, digests=arrival.needs_digest))
     engine.begin("cut")
     with engine.reducer() as mapper:

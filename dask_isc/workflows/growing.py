@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_isc.core import births, shift
-from dask_isc.core.births import Group
-from dask_isc.core.evidence import middle_flow, resettled
-from dask_isc.core.graph import between
+from dask_isc.core.births import Group, Shape
+from dask_isc.core.evidence import resettled
 from dask_isc.core.identity import match
-from dask_isc.core.label import judge
 from dask_isc.core.limits import MOST_REPRESENTATIVES
 from dask_isc.core.links import Links
+from dask_isc.core.nearest import nearest
 from dask_isc.core.scores import spreads
 from dask_isc.core.sums import DRAWN, DRAWN_PER_ROW, HOMES
 from dask_isc.core.survey import measurable
@@ -30,9 +29,10 @@ from dask_isc.workflows.rewriting import Rows, require_held, rewrite
 from dask_isc.workflows.site import Site
 
 _MOST_CANDIDATES = 4096
+_MOST_UNEXAMINED = 64
 _SHIFT_SAMPLE = 1024
-# A group has a mode of its own if this much more flows across its middle than across its busiest border.
-_MODE = 1.5
+_SWAMPED = 0.75
+_LIKE_SHARE = 0.8
 # Past this median novelty a group is too far from any cluster to be that cluster, drifted.
 _FARTHEST_DRIFT = 4
 
@@ -42,10 +42,9 @@ class ShiftError(ValueError):
 
 
 class _Newcomer(NamedTuple):
-    """A group, the cluster it lies nearest, and whether it is that cluster, drifted."""
+    """A group, and whether it is a known cluster that has drifted."""
 
     group: Group
-    neighbour: int
     drifted: bool
 
 
@@ -61,21 +60,27 @@ def take_in(
     if not allow_shift and linked.n_strange >= max(shift.FEWEST_ROWS, n_linked / 2) and len(model.clusters.ids) > 1:
         _refuse_shift(model, source, linked, site)
 
-    newcomers, waited, examined = _find_newcomers(model, source, linked, site)
-    if newcomers:
-        engine.begin("relink")
+    newcomers = []
+    if (candidates := _candidates(model, source, linked, site)) is not None:
         with engine.reducer():
-            model = summed(model, engine)
-            groups = [newcomer.group for newcomer in newcomers]
-            points, radius = np.concatenate([g.points for g in groups]), np.concatenate([g.radius for g in groups])
-            model = extended(model, points, radius, examined[np.concatenate([g.rows for g in groups])])
+            newcomers = _find_newcomers(model, candidates, linked)
+    if candidates is not None and newcomers:
+        engine.begin("relink")
+        members, points, radius = (
+            np.concatenate(each) for each in zip(*(new.group[:3] for new in newcomers), strict=True)
+        )
+        waited = model.waiting.take(np.sort(members[members < len(model.waiting)]))
+        with engine.reducer():
+            model = extended(summed(model, engine), points, radius, candidates.points[members])
         linked = link_source(source, model.space, model.linker, site, replace(wanted, may_defer=False))
         model = _relinked(model, waited, site)
-    model = _with_waiting(model, rows, linked, looked=len(examined) > 0)
+    model = _with_waiting(model, rows, linked, looked=candidates is not None)
     model = replace(model, sums=model.sums + linked.sums, unsummed=model.unsummed + linked.unsummed)
+    if candidates is not None and (newcomers or candidates.stands_for.sum() > linked.n_strange + births.FEWEST_ROWS):
+        model = replace(model, watch=replace(model.watch, changed_at_revision=None))
     if newcomers:
         with engine.reducer():
-            model = _with_ids(model, newcomers)
+            model = _with_ids(model, newcomers, linked.sums.tally[DRAWN])
     return model, linked
 
 
@@ -117,55 +122,62 @@ def _thinned(parts: list[KeptRows], most: int) -> KeptRows:
     return KeptRows.joined(parts).thinned(most)
 
 
-def _find_newcomers(
-    model: Model, source: Source, linked: Linked, site: Site
-) -> tuple[list[_Newcomer], KeptRows, np.ndarray]:
-    """The new groups; the waiting rows that are in them; and the points of all the rows examined, if any were."""
-    nothing = [], model.waiting.take(slice(0)), model.linker.index.points[:0]  # type: tuple[list, KeptRows, np.ndarray]
-    drawn, homes = linked.sums.tally[DRAWN], model.sums.tally[HOMES]
+class _Candidates(NamedTuple):
+    """The waiting rows, then some of the batch's, as `points`. Each `stands_for` that many rows of the batch."""
+
+    points: np.ndarray
+    stands_for: np.ndarray
+
+
+def _candidates(model: Model, source: Source, linked: Linked, site: Site) -> _Candidates | None:
+    """The rows among which to look for new groups, if there is cause to look."""
+    drawn, waiting, strange = linked.sums.tally[DRAWN], model.waiting, linked.strange
     hot_points = births.overdrawn(drawn, model.sums.tally[DRAWN])
-    hot, n_hot = linked.strange.take(slice(0)), 0
+    hot, n_hot = strange.take(slice(0)), 0
     if drawn[hot_points].sum() >= DRAWN_PER_ROW * births.FEWEST_ROWS / 2:
         hot, n_hot = _gathered(model, source, linked, hot_points, _MOST_CANDIDATES, site)
-    # Looking costs the same however few have joined the buffer, so it waits for a good share of them to be new.
+    # A look costs the same however few rows have joined the buffer since the last, so it waits for several.
     unexamined = model.watch.unexamined + linked.n_strange
-    due = n_hot >= births.FEWEST_ROWS or unexamined > min(
-        len(model.waiting) / 4, 2 * births.FEWEST_ROWS + len(drawn) / 50
-    )
-    batch = KeptRows.joined([hot, linked.strange])
-    if not due or len(batch) + len(model.waiting) < births.FEWEST_ROWS or not homes.any():
-        return nothing
+    due = n_hot >= births.FEWEST_ROWS or unexamined > min(len(waiting) / 4, _MOST_UNEXAMINED)
+    parts = waiting, hot, strange
+    if not due or sum(map(len, parts)) < births.FEWEST_ROWS or not model.sums.tally[HOMES].any():
+        return None
+    rates = 0, n_hot / max(len(hot), 1), linked.n_strange / max(len(strange), 1)
+    points = model.space.points(np.concatenate([part.rows for part in parts]))
+    return _Candidates(points, np.repeat(rates, list(map(len, parts))))
 
-    with site.engine.reducer():
-        points = model.space.points(np.concatenate([model.waiting.rows, batch.rows]))
-        index, links = model.linker.index, model.linker.link(points)
-        stands_for = max(1, n_hot / max(len(hot), 1), linked.n_strange / max(len(linked.strange), 1))
-        spread = spreads(index.points, homes, model.clusters.columns, 2)[1].max() + np.median(index.radius)
-        rng = model.settings.rng(7, model.ledger.n_rows)
-        groups = births.find_groups(points, links, index, stands_for * len(index) / homes.sum(), spread, rng)
-        newcomers = [_placed(model, group, links.take(group.rows), stands_for, linked) for group in groups]
+
+def _find_newcomers(model: Model, candidates: _Candidates, linked: Linked) -> list[_Newcomer]:
+    index, homes, (points, stands_for) = model.linker.index, model.sums.tally[HOMES], candidates
+    links, rng = model.linker.link(points), model.settings.rng(7, model.ledger.n_rows)
+    spread = spreads(index.points, homes, model.clusters.columns, 2)[1].max() + np.median(index.radius)
+    count = int(np.maximum(stands_for, 1).sum() * len(index) / homes.sum())
+    newcomers = [
+        _Newcomer(group, _has_drifted(model, links.take(group.rows), stands_for[group.rows], linked))
+        for group in births.find_groups(points, links, index, count, spread, rng)
+    ]
     # Without leave to evolve, a group that would be born stays unknown.
     newcomers = [each for each in newcomers if model.settings.evolve or each.drifted or not each.group.apart]
     if len(index) + sum(len(each.group.points) for each in newcomers) > MOST_REPRESENTATIVES:
         raise ValueError(f"The model has reached its limit of {MOST_REPRESENTATIVES:,} representatives. Refresh it.")
-    members = np.concatenate([np.empty(0, np.int64), *(each.group.rows for each in newcomers)])
-    return newcomers, model.waiting.take(np.sort(members[members < len(model.waiting)])), points
+    return newcomers
 
 
-def _placed(model: Model, group: Group, links: Links, stands_for: float, linked: Linked) -> _Newcomer:
-    """A group that appears beside a known cluster which the batch lacks, while it has the others, is that cluster."""
+def _has_drifted(model: Model, links: Links, stands_for: np.ndarray, linked: Linked) -> bool:
+    """A group that appears beside known clusters which the batch lacks, in a batch of the usual mix, is those."""
     columns, n_clusters = model.clusters.columns, len(model.clusters.ids)
-    label = judge(replace(links, status=np.zeros_like(links.status)), columns.astype(np.int32)).label
-    beside = int(np.bincount(label).argmax())
     usual = np.bincount(columns, model.sums.tally[HOMES]) / model.sums.tally[HOMES].sum()
-    own = np.bincount(columns[links.targets[links.counted(), 0]], minlength=n_clusters) * stands_for
+    beside = np.bincount(columns[links.targets[:, 0]], stands_for, n_clusters)
+    own = np.bincount(columns[links.targets[:, 0]], stands_for * links.counted(), n_clusters)
     rest = np.maximum(np.bincount(columns, linked.sums.tally[HOMES]) - own, 0)
-    size = len(links) * stands_for
-    share, others = rest / (rest.sum() + size), np.arange(n_clusters) != beside
-    lacks = share[beside] < usual[beside] / 2 and rest[beside] < size / 2
-    has_others = np.minimum(share, usual)[others].sum() > usual[others].sum() / 2
+    size = max((rest + beside).sum(), 1)
+    lacking = (rest < usual * size / 2) & (rest < beside / 2)
+    usual_mix = np.minimum((rest + beside) / size, usual).sum() > _LIKE_SHARE
+    # Where one cluster has nearly all rows, any group beside it would pass for the usual mix.
+    others = np.arange(n_clusters) != beside.argmax()
+    has_others = np.minimum((rest + beside) / size, usual)[others].sum() > usual[others].sum() / 2
     near = np.median(links.novelty.astype(np.float32)) < _FARTHEST_DRIFT
-    return _Newcomer(group, int(model.clusters.ids[beside]), bool(lacks and has_others and near))
+    return bool(beside[lacking].sum() > _LIKE_SHARE * beside.sum() and usual_mix and has_others and near)
 
 
 def _relinked(model: Model, waited: KeptRows, site: Site) -> Model:
@@ -194,31 +206,33 @@ def _with_waiting(model: Model, rows: Rows, linked: Linked, looked: bool) -> Mod
     return replace(model, waiting=waiting, watch=replace(model.watch, unexamined=unexamined))
 
 
-def _with_ids(model: Model, newcomers: list[_Newcomer]) -> Model:
-    """Each group is born as a cluster, or joins the one that it is attached to."""
-    graph, clusters = model.linker.graph(model.sums.upper), model.clusters
-    group, distinct = clusters.of.astype(np.int64), np.zeros(len(clusters.of), bool)
-    edges = np.cumsum([0, *(len(each.group.points) for each in newcomers)]) + np.count_nonzero(group >= 0)
-    fewest, rng = model.settings.min_cluster_size or 0, model.settings.rng(8)
-    for at, newcomer in enumerate(newcomers):
-        nodes = np.arange(edges[at], edges[at + 1])
-        side = np.where(clusters.of >= 0, clusters.columns, len(clusters.ids) + 1)
-        side[nodes] = len(clusters.ids)
-        flows = between(graph, side, len(clusters.ids) + 2)[len(clusters.ids)]
-        border = flows[: len(clusters.ids)]
-        born = newcomer.group.apart and not newcomer.drifted and flows.sum() >= fewest
-        if born and middle_flow(graph, nodes, rng) >= _MODE * border.max():
-            group[nodes], distinct[nodes] = clusters.next_id + at, True
-        elif newcomer.drifted or border.max() == 0:
-            group[nodes], distinct[nodes] = newcomer.neighbour, newcomer.drifted
-        else:
-            group[nodes] = clusters.ids[border.argmax()]
-    # Those that joined a cluster count as its own, however many they are.
-    joined = replace(clusters, of=np.where(group < clusters.next_id, group, -1).astype(np.int32))
-    clusters, changes = match(
-        joined, group, model.sums.tally[HOMES], "a group of rows unlike any known cluster arrived"
-    )
-    # What was born or has drifted lies apart from the start, which is no evidence for a split.
+def _with_ids(model: Model, newcomers: list[_Newcomer], batch_drawn: np.ndarray) -> Model:
+    """Each group is born as a cluster, or its representatives join those that they lie by."""
+    graph, clusters, points = model.linker.graph(model.sums.upper), model.clusters, model.linker.index.points
+    n_old = np.count_nonzero(clusters.of >= 0)
+    joined = clusters.of.copy()
+    joined[n_old:] = joined[nearest(points[n_old:], points[:n_old]).index[:, 0]]
+    # A few stray rows may have had representatives where a group now is, and those go with it.
+    swamped = (batch_drawn > _SWAMPED * model.sums.tally[DRAWN]) & ~np.isin(clusters.of, [-1, *clusters.pinned])
+    group, distinct = joined.astype(np.int64), np.zeros(len(points), bool)
+    old_drawn, fewest_rows = model.sums.tally[DRAWN] - batch_drawn, model.settings.min_cluster_size or 0
+    ends = n_old + np.cumsum([len(each.group.points) for each in newcomers])
+    for at, (newcomer, end) in enumerate(zip(newcomers, ends, strict=True)):
+        inside = np.zeros(len(points), bool)
+        inside[end - len(newcomer.group.points) : end] = True
+        if not newcomer.drifted:
+            inside = births.with_annexed(graph, inside, swamped & ~distinct, clusters.of, old_drawn)
+        shape = births.shape_of(graph, inside, joined, model.settings.rng(8))
+        if newcomer.drifted:
+            # With just two clusters, a bridge between them has the usual mix too.
+            distinct |= inside & (shape != Shape.BRIDGE or len(clusters.ids) > 2)
+        elif newcomer.group.apart and shape == Shape.CLUSTER and (graph @ inside).sum() >= fewest_rows:
+            group[inside], joined[inside], distinct[inside] = clusters.next_id + at, -1, True
+    reason = "a group of rows unlike any known cluster arrived"
+    clusters, changes = match(replace(clusters, of=joined), group, model.sums.tally[HOMES], reason)
+    # What was born or has drifted lies as it does from the start, which is no evidence for a split or a merge.
     watch = replace(model.watch, settled=resettled(model.watch.settled, model.sums.upper, distinct))
+    if any(each.drifted for each in newcomers):
+        watch = replace(watch, held_at_cut=None)
     model = replace(model, clusters=clusters, watch=watch).logging(changes)
     return embedded_anew(model) if changes else model

@@ -14,6 +14,7 @@ from dask_isc.core.sums import Sums, no_edges, tally, total
 from dask_isc.core.watch import KeptRows
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
+from dask_isc.engine.threads import idle_threads
 from dask_isc.features.space import Space, as_floats, refuse_infinities
 from dask_isc.sources.base import Source, stacked
 from dask_isc.sources.weights import checked_weights
@@ -26,7 +27,7 @@ from dask_isc.workflows.site import Site
 _ROW_BYTES = 200
 # A block is summed when it is linked, unless it is this small and stays in this process.
 _SMALL_BLOCK = 2**15
-_FEWEST_UNSUMMED = 2**17
+_FEWEST_UNSUMMED = 2**16
 _HEAD_ROWS = 64
 
 
@@ -75,7 +76,7 @@ class Linked:
 
 def link_rows(space: Space, linker: Linker, raw: np.ndarray, weight: np.ndarray | None, start: int | None) -> Links:
     raw = as_floats(raw)
-    links = linker.link(space.points(raw), checked_weights(weight))
+    links = linker.link(space.points(raw), checked_weights(weight), idle_threads())
     if links.status.any():
         refuse_infinities(raw, np.flatnonzero(links.status), start)
     return links

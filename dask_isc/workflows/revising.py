@@ -1,4 +1,4 @@
-"""Revising the standing cut. It is never made afresh: a fresh cut of much the same graph moves many rows."""
+"""Revising the standing cut. A fresh cut of much the same graph would move many rows, for no good reason."""
 
 from dataclasses import replace
 
@@ -6,15 +6,22 @@ import numpy as np
 
 from dask_isc.core import evidence
 from dask_isc.core.births import FEWEST_ROWS, overdrawn
+from dask_isc.core.compiled import Mapper
 from dask_isc.core.evidence import Evidence
+from dask_isc.core.graph import normalised_cut, sharpened
 from dask_isc.core.identity import match
+from dask_isc.core.partition import for_all
 from dask_isc.core.refine import refine
 from dask_isc.core.sums import DRAWN, DRAWN_PER_ROW, HOMES
 from dask_isc.store.model import Model
-from dask_isc.workflows.cutting import embedded_anew, graph_of
+from dask_isc.workflows.cutting import cut_graph, embedded_anew, graph_of
+
+# A cut that was made on fewer rows than this is noisy enough to be questioned as they double.
+_FEW_ROWS = 50_000
+_CLEARLY_BETTER = 0.85
 
 
-def revise(model: Model) -> Model:
+def revise(model: Model, mapper: Mapper) -> Model:
     """Move single representatives, then merge and split where the evidence is clear. W must be summed."""
     model = replace(model, watch=replace(model.watch, changed_at_revision=model.watch.changed))
     if not model.sums.upper.nnz:
@@ -23,7 +30,7 @@ def revise(model: Model) -> Model:
     if not model.settings.evolve:
         return model
     logged = len(model.history)
-    model = _with_splits(_with_merges(model))
+    model = _with_second_opinion(_with_splits(_with_merges(model)), mapper)
     return embedded_anew(model) if len(model.history) > logged else model
 
 
@@ -83,3 +90,26 @@ def _with_splits(model: Model) -> Model:
             model = regrouped(model, *found)
             pending += model.history[-1].ids
     return model
+
+
+def _with_second_opinion(model: Model, mapper: Mapper) -> Model:
+    """Trade a cut that rested on few rows for a clearly better one. Clusters that the user named or shaped stay."""
+    clusters, then, held = model.clusters, model.watch.held_at_cut, model.ledger.n_held
+    if then is None or then > _FEW_ROWS or held <= 2 * then:
+        return model
+    model = replace(model, watch=replace(model.watch, held_at_cut=held))
+    free = np.flatnonzero(~np.isin(clusters.of, [*clusters.pinned, *clusters.names]))
+    graph, points = sharpened(model.linker.graph(model.sums.upper)[free][:, free]), model.linker.index.points[free]
+    ids, standing = np.unique(clusters.of[free][graph.nodes], return_inverse=True)
+    if len(ids) < 2:
+        return model
+    fresh = cut_graph(
+        graph, points, replace(model.settings.asking(len(ids)), min_cluster_size=None), points, mapper
+    ).group
+    too_small = np.bincount(fresh, graph.rows).min() < (model.settings.min_cluster_size or 0)
+    if too_small or normalised_cut(graph, fresh) >= _CLEARLY_BETTER * normalised_cut(graph, standing):
+        return model
+    group = clusters.of.astype(np.int64)
+    group[free] = clusters.next_id + for_all(graph, points, fresh)
+    model = regrouped(model, group, f"{held:,} rows show a clearly better cut than {then:,} did")
+    return replace(model, watch=replace(model.watch, settled=model.sums.upper))

@@ -118,7 +118,8 @@ def _survey_block(
     ), len(rows)
 
 
-def select_from(found: Survey, settings: Settings, mapper: Mapper) -> Selection:
+def select_from(found: Survey, settings: Settings, mapper: Mapper, stream: bool = False) -> Selection:
+    """A `stream` is taken to be the start of many more rows."""
     rng = settings.rng(1)
     space = Space.learn(found.sample.rows, settings.metric)
     sample, suspects = (_placed(part, space) for part in (found.sample, found.suspects))
@@ -140,7 +141,7 @@ def select_from(found: Survey, settings: Settings, mapper: Mapper) -> Selection:
     # Copies of a row link alike, so they fill the graph no better than one does.
     plentiful = found.n_usable * np.count_nonzero(copies == 1) > _PLENTY * len(points) * len(pool)
     index = select.index_points(points, sample.rows, min(n_links + 1, len(points)), rng, mapper)
-    graph_links = min(n_links, _LINKS // 2) if plentiful else n_links
+    graph_links = min(n_links, _LINKS // 2) if plentiful or stream else n_links
     return Selection(space, Linker(index, n_links, graph_links, found.total_weight / found.n_usable), sample.rows)
 
 

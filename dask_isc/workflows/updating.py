@@ -34,7 +34,7 @@ def skipped(batch: Batch) -> Change:
 
 
 def add(model: Model, arrival: Arrival, site: Site, allow_shift: bool = False) -> Model:
-    source, first, size = arrival.source, model.ledger.n_rows, len(model.linker.index)
+    source, first = arrival.source, model.ledger.n_rows
     if not source.n_rows:
         return model
     site = site.near(source.local)
@@ -52,7 +52,7 @@ def add(model: Model, arrival: Arrival, site: Site, allow_shift: bool = False) -
         batches=(*ledger.batches, batch),
     )
     model = _changed(replace(model, ledger=ledger, lazy=model.lazy or source.lazy), Rows.listed(rows), linked.rows)
-    model = revised_if_due(model, site, force=len(model.linker.index) > size)
+    model = revised_if_due(model, site)
     model = grown_up_if_due(model, site, None if keeps else source)
     return refreshed_if_due(within_window(model, site), site)
 
@@ -130,7 +130,7 @@ def _after_loss(model: Model, homes_before: np.ndarray, site: Site) -> Model:
     index = model.linker.index
     with site.engine.reducer():
         model = without_deserted(model, homes_before)
-    model = revised_if_due(model, site, force=model.linker.index is not index or len(index) > len(homes_before))
+    model = revised_if_due(model, site, force=model.linker.index is not index)
     return grown_up_if_due(model, site)
 
 

@@ -17,19 +17,16 @@ from dask_isc.workflows.site import Site
 from dask_isc.workflows.surveying import rows_to_fill, wanted_representatives
 
 
-def revised_if_due(model: Model, site: Site, force: bool) -> Model:
-    watch = model.watch
-    if (
-        not force
-        and watch.changed - watch.changed_at_revision < model.settings.upkeep.revise_share * model.ledger.n_held
-    ):
+def revised_if_due(model: Model, site: Site, force: bool = False) -> Model:
+    then, share = model.watch.changed_at_revision, model.settings.upkeep.revise_share
+    if not force and then is not None and model.watch.changed - then < share * model.ledger.n_held:
         return model
     site.engine.begin("revise")
     model = summed(model, site.engine)
-    with site.engine.reducer():
+    with site.engine.reducer() as mapper:
         if len(model.linker.index) > 2 * wanted_representatives(model.settings):
             model = consolidated(model)
-        return revise(model)
+        return revise(model, mapper)
 
 
 def grown_up_if_due(model: Model, site: Site, latest: Source | None = None) -> Model:
@@ -40,12 +37,12 @@ def grown_up_if_due(model: Model, site: Site, latest: Source | None = None) -> M
     if model.kept is None:
         return model
     watch, full = model.watch, latest is not None or model.ledger.n_held >= rows_to_fill(model.settings)
-    due = watch.changed - watch.changed_at_selection > watch.held_at_selection / (2 if watch.provisional else 1)
+    due = watch.changed - watch.changed_at_selection > watch.held_at_selection / (2 if watch.provisional or full else 1)
     if watch.provisional:
         due |= full or (model.settings.n_clusters != "auto" and len(model.clusters.ids) < model.settings.n_clusters)
     if due and (len(model.kept) or latest is not None):
         model = summed(model, site.engine)
-        model = reselect(model, from_kept(model, latest), site, None)
+        model = revised_if_due(reselect(model, from_kept(model, latest), site, None), site, force=True)
     if full and len(model.clusters.ids):
         return replace(model, kept=None, watch=replace(model.watch, provisional=False))
     return model
