@@ -10,13 +10,14 @@ from scipy.sparse.csgraph import connected_components
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.graph import Graph, affinities
 from dask_isc.core.kmeans import kmeans, lloyd
-from dask_isc.core.merge import merge_pieces
+from dask_isc.core.merge import cut_cost, merge_pieces
 from dask_isc.core.nearest import nearest
 from dask_isc.core.refine import refine
 
 _SPLITS = 9
 _LLOYD_STEPS = 10
 _FAINT_AFFINITY = 0.005
+_CLEARLY_WORSE = 1.4
 
 
 def vectors_needed(count: int) -> int:
@@ -68,7 +69,10 @@ def cut(
     cuts = list(mapper(one_cut, splits))
     most = max(map(large_clusters, cuts))
     cuts = [group for group in cuts if large_clusters(group) == most]
-    return cuts[int(agreements(cuts, graph.rows).sum(axis=1).argmax())]
+    # Most splits can share one mistake, as where two curves cross, so a cut that is clearly worse cannot win.
+    costs = np.array([cut_cost(graph, group) for group in cuts])
+    centrality = agreements(cuts, graph.rows).sum(axis=1)
+    return cuts[int(np.where(costs <= _CLEARLY_WORSE * costs.min() + 1e-12, centrality, -np.inf).argmax())]
 
 
 def agreements(cuts: list[np.ndarray], weights: np.ndarray) -> np.ndarray:

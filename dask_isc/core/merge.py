@@ -41,6 +41,14 @@ def merge_pieces(graph: Graph, points: np.ndarray, piece: np.ndarray, count: int
     return Merges(pairs, scores, counted, owner[piece])
 
 
+def cut_cost(graph: Graph, group: np.ndarray) -> float:
+    """What the merges try to keep low: the weight that leaves each cluster, for its size."""
+    weights = between(graph.edges, group, group.max() + 1) / graph.edges.sum()
+    volume = weights.sum(axis=1)
+    leaving = np.maximum(volume - weights.diagonal(), 0)
+    return float(np.sum(leaving / volume**_VOLUME_POWER * (1 + _SMALL_SHARE / len(volume) / volume)))
+
+
 @kernel
 def _merge(
     weights: np.ndarray, distance: np.ndarray, rows: np.ndarray, count: int, fewest_rows: float

@@ -1,0 +1,46 @@
+"""The peers that need some setting up, each as its own documentation advises."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy.spatial.distance import pdist
+
+
+def leiden(X: np.ndarray, n_clusters: int | None = None) -> np.ndarray:
+    """scanpy's neighbours and Leiden. Given `n_clusters`, the resolution is searched for, tiny clusters not counted."""
+    import anndata
+    import scanpy
+
+    cells = anndata.AnnData(X)
+    scanpy.pp.neighbors(cells, use_rep="X")
+    low, high, resolution, tried = 1e-4, 20.0, 1.0, {}
+    for _ in range(14):
+        scanpy.tl.leiden(cells, resolution=resolution, flavor="igraph", n_iterations=2, directed=False)
+        labels = cells.obs["leiden"].cat.codes.to_numpy()
+        if n_clusters is None:
+            return labels
+        excess = np.count_nonzero(np.bincount(labels) >= min(20, len(X) / (10 * n_clusters))) - n_clusters
+        tried.setdefault(abs(excess), labels)
+        if excess == 0:
+            break
+        low, high = (low, resolution) if excess > 0 else (resolution, high)
+        resolution = (low * high) ** 0.5
+    return tried[min(tried)]
+
+
+def dask_ml_spectral(X: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
+    """With a kernel width that suits the data, and the embedding kept so that it is not computed again and again."""
+    from dask_ml.cluster import SpectralClustering
+
+    gamma = 1 / np.median(pdist(X[:1000], "sqeuclidean"))
+    model = SpectralClustering(n_clusters, gamma=gamma, persist_embedding=True, random_state=seed)
+    return np.asarray(model.fit(da.from_array(X, chunks=(125_000, -1))).labels_)
+
+
+def dask_ml_kmeans(path: str, out: str, n_clusters: int, seed: int, client: Any) -> None:
+    """From Zarr to Zarr, with the rows held in the workers' memory between iterations."""
+    from dask_ml.cluster import KMeans
+
+    rows = client.persist(da.from_zarr(path))
+    KMeans(n_clusters, random_state=seed).fit(rows).labels_.to_zarr(out)
