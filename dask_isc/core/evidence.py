@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """`nodes` in the order of an eigenvector, and at each place between two: the flow across, and the rows each side."""
+    """`nodes` in the order of an eigenvector, and at each place between two: the flow across and the rows each side."""
 
     nodes: np.ndarray
     flow: np.ndarray

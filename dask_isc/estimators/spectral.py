@@ -10,6 +10,7 @@ from dask_isc.engine.runner import Engine
 from dask_isc.estimators.base import like
 from dask_isc.estimators.living import LivingModel
 from dask_isc.sources.base import Source
+from dask_isc.sources.locations import resolved
 from dask_isc.store.versions import ModelStore
 from dask_isc.workflows import fitting, labelling, storing, updating
 
@@ -115,8 +116,8 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
         Any other model there, or a version that another writer has added since, is replaced only with `overwrite`.
         """
         model, url = self._fitted(), ModelStore(path).url
-        with storing.transaction(url, self._tokens.get(url), overwrite) as work:
-            self._tokens = {**self._tokens, url: work.commit(model, "save", self._engine()).token}
+        with storing.transaction(url, self._tokens.get(resolved(url)), overwrite) as work:
+            self._tokens = {**self._tokens, resolved(url): work.commit(model, "save", self._engine()).token}
         return self
 
     @classmethod
@@ -135,7 +136,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
             random_state=settings.seed,
         ).set_params(**params)
         estimator._begin(model if model.lazy else storing.fetched(model, Engine()))
-        estimator._tokens = {store.url: found.token}
+        estimator._tokens = {resolved(store.url): found.token}
         return estimator
 
     def __sklearn_tags__(self) -> Any:

@@ -9,7 +9,7 @@ import fsspec
 def absolute(location: str | os.PathLike[str]) -> str:
     """A URL as it is, and a path in full: workers have working directories of their own."""
     location = os.fspath(location).removeprefix("file://")
-    return location.rstrip("/") if "://" in location else os.path.realpath(os.path.expanduser(location))
+    return location.rstrip("/") if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 
 def public(url: str) -> str:
@@ -21,8 +21,13 @@ def public(url: str) -> str:
     return "::".join([*wrappers, f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"])
 
 
+def resolved(url: str) -> str:
+    """One name for a place that links give several."""
+    return url if "://" in url else os.path.realpath(url)
+
+
 def contains(outer: str, inner: str) -> bool:
-    return inner == outer or inner.startswith(outer.rstrip("/") + "/")
+    return (resolved(inner) + "/").startswith(resolved(outer).rstrip("/") + "/")
 
 
 def can_see(url: str) -> bool:

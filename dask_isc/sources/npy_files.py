@@ -9,7 +9,7 @@ from dask.task_spec import Task
 
 from dask_isc.core.compiled import spans
 from dask_isc.sources.base import Block, Origin, Source, block_rows, check_matrix
-from dask_isc.sources.locations import public
+from dask_isc.sources.locations import public, resolved
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def from_npy(url: str) -> Source:
         for span in spans(layout.shape[0], block_rows(layout.shape[1]))
     ]
     local = url.startswith("memory://")
-    return Source(blocks, layout.shape[1], layout.dtype, lazy=True, local=local, origin=Origin(public(url)))
+    return Source(blocks, layout.shape[1], layout.dtype, lazy=True, local=local, origin=Origin(public(resolved(url))))
 
 
 def _read(layout: _Layout, start: int, stop: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from dask_isc.features.space import as_floats
 from dask_isc.sources.base import Block, Origin, Source, block_rows, check_matrix
-from dask_isc.sources.locations import absolute, public
+from dask_isc.sources.locations import absolute, public, resolved
 
 # Attributes by which an array says that its stored numbers are not its values.
 _MARKS_MISSING = ("_FillValue", "missing_value", "nodata")
@@ -43,6 +43,8 @@ def pick_array(group: zarr.Group, key: str | None) -> zarr.Array:
 
 def from_zarr(array: zarr.Array) -> Source:
     check_matrix(array.shape, array.dtype)
+    if isinstance(array.store, LocalStore) and not array.store.root.is_absolute():
+        array = zarr.open_array(absolute(array.store.root), path=array.path, mode="r")
     size = array.chunks[0] * max(1, block_rows(array.shape[1]) // array.chunks[0])
     edges = pairwise([0, *range(size, array.shape[0], size), array.shape[0]])
     name = f"isc-input-{uuid4().hex}"
@@ -65,9 +67,9 @@ def from_zarr(array: zarr.Array) -> Source:
 def _origin(array: zarr.Array) -> Origin | None:
     store = array.store
     if isinstance(store, LocalStore):
-        return Origin(absolute(store.root / array.path))
+        return Origin(resolved(absolute(store.root / array.path)))
     if isinstance(store, ZipStore):
-        return Origin(absolute(store.path), array.path or None)
+        return Origin(resolved(absolute(store.path)), array.path or None)
     if isinstance(store, FsspecStore):
         fs = getattr(store.fs, "sync_fs", store.fs)
         return Origin(public(absolute(fs.unstrip_protocol(f"{store.path.rstrip('/')}/{array.path}"))))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
+from dask_isc.sources.locations import resolved
 from dask_isc.store.arrays import part_names, read_arrays, write_arrays
 from dask_isc.store.encoding import decode, encode, summary
 from dask_isc.store.history import prune
@@ -69,7 +70,7 @@ class Transaction:
         absent = [
             part
             for part in model.ledger.parts()
-            if part.name not in present and not (part.folder and part.folder.url == self.folder.url)
+            if part.name not in present and not (part.folder and resolved(part.folder.url) == resolved(self.folder.url))
         ]
         with_parts_moved(model, absent, Site(engine, self.folder))
         facts, arrays = encode(model)
