@@ -9,6 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
 from dask_isc.cli import app
+from dask_isc.engine.runner import Engine
+from dask_isc.workflows.linking import summed
 
 ROOT = Path(__file__).parent.parent
 LOOPBACK_CLUSTER = {"host": "127.0.0.1", "dashboard_address": None}
@@ -67,8 +69,5 @@ def files_in(folder):
 
 def graph_of(estimator):
     """W, and whatever else is summed over the rows."""
-    from dask_isc.engine.runner import Engine
-    from dask_isc.workflows.linking import summed
-
     sums = summed(estimator._model, Engine()).sums
     return np.vstack([sums.upper.toarray(), sums.tally])

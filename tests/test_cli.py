@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import psutil
@@ -90,8 +91,6 @@ def test_cluster_0_survives_and_an_unwritten_tile_is_missing(zarr_format, monkey
 
 
 def test_blocks_that_straddle_the_outputs_chunks(monkeypatch):
-    import dask
-
     model = ISC(3).fit(X)
     for size in np.random.default_rng(0).integers(1, 3000, 60):
         model.partial_fit(X[:size] + 0.01)
@@ -118,7 +117,7 @@ def test_the_demo_shows_its_stages_and_listens_on_loopback_only():
     with psutil.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         first = process.stderr.readline()
         sockets = [each for member in (process, *process.children(True)) for each in member.net_connections()]
-        out, progress = process.communicate()
+        progress, out = process.stderr.read(), process.stdout.read()
     assert re.fullmatch(r"Dashboard: http://127\.0\.0\.1:\d+/status\n", first)
     listening = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
     assert len(listening) >= 4

@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dask_isc
 from dask_isc import IncrementalSpectralClustering as ISC
+from dask_isc.core.linker import Linker
 from dask_isc.datasets import make_curves
-from dask_isc.engine.threads import one_blas_thread
 from tests.helpers import LOOPBACK_CLUSTER, ari, blobs, invoke, read, same_partition, to_zarr
 
 
@@ -163,20 +163,12 @@ def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-def test_a_four_thread_worker_without_a_nanny(curves):
-    path, labels = curves
-    seen = set()
-
-    def watching(block):
-        with one_blas_thread():
-            seen.update(blas_threads())
-        return block
-
-    options = {"n_workers": 1, "threads_per_worker": 4, "processes": False}
+def test_a_four_thread_worker_without_a_nanny(curves, monkeypatch):
+    (path, labels), seen, link = curves, set(), Linker.link
+    monkeypatch.setattr(Linker, "link", lambda *arguments: seen.update(blas_threads()) or link(*arguments))
+    options = {"n_workers": 1, "threads_per_worker": 4, "processes": False, "protocol": "tcp://"}
     with threadpool_limits(3, "blas"), Client(**options, **LOOPBACK_CLUSTER):
         np.testing.assert_array_equal(ISC(5).fit_predict(path).compute(), labels)
-        assert blas_threads() == {3}
-        watching(None)
         assert (seen, blas_threads()) == ({1}, {3})
 
 

@@ -229,7 +229,7 @@ def test_a_distant_triple_is_too_small_for_a_cluster(n, k):
 
 
 def test_min_cluster_size_overrules_a_distinct_group():
-    X, y = blobs([3000, 3000, 100])
+    X, _ = blobs([3000, 3000, 100])
     assert ISC().fit(X).n_clusters_ == 3
     assert ISC(min_cluster_size=200).fit(X).n_clusters_ == 2
     labels = ISC(3, min_cluster_size=200).fit_predict(X)

@@ -9,9 +9,10 @@ import subprocess
 import sys
 import venv
 
+import numpy as np
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, blobs
 
 
 def succeed(*words, **options):
@@ -66,10 +67,6 @@ def test_the_docs_code_runs(page, tmp_path):
 
 
 def test_benchmarks_run(tmp_path):
-    import numpy as np
-
-    from tests.helpers import blobs
-
     np.savez(tmp_path / "blobs.npz", **dict(zip("Xy", blobs(300), strict=True)))
     options = {"cwd": ROOT, "env": {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}}
     assert "dask-isc: 1.000 / 1.000" in succeed(

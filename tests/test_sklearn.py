@@ -1,5 +1,7 @@
+import gc
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -14,7 +16,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dask_isc import IncrementalSpectralClustering as ISC
 from tests.helpers import blobs, same_partition
 
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "W is in fixed point, so embeddings agree to 1e-3, not 1e-7",
+}
 
 
 @parametrize_with_checks([ISC(), ISC(3)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
@@ -35,8 +39,6 @@ def test_after_dask_ml_scalers_and_pca(scaler):
 
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_dask_ml_incremental(client, on_cluster):
-    import dask
-
     X, y = blobs(4000)
     rows = da.from_array(X, chunks=(1500, 5))
     with dask.config.set(scheduler=client if on_cluster else "threads"):
@@ -57,17 +59,15 @@ def test_a_pickle_has_the_rows_and_no_client(client, tmp_path):
     assert same_partition(y, copy.labels_)
 
 
-def test_the_work_folder_lives_as_long_as_its_results(tmp_path):
-    import gc
-
+def test_the_work_folder_is_freed_unless_a_result_may_need_it(client, tmp_path):
     X, y = blobs(3000)
-    labels = ISC(3, work_dir=tmp_path).fit_predict(da.from_array(X, chunks=(3000, 5)))
-    gc.collect()
-    assert same_partition(y, labels)
-    assert len(list(tmp_path.iterdir())) == 1
-    del labels
+    rows = da.from_array(X, chunks=(3000, 5))
+    ISC(3, work_dir=tmp_path).fit(rows)
     gc.collect()
     assert not list(tmp_path.iterdir())
+    labels = client.compute(ISC(3, work_dir=tmp_path).fit_predict(rows))
+    gc.collect()
+    assert same_partition(y, labels.result())
 
 
 def test_an_unfitted_model_says_so(tmp_path):

@@ -50,7 +50,7 @@ def overdrawn(drawn: np.ndarray, usual: np.ndarray) -> np.ndarray:
 def are_strange(links: Links) -> np.ndarray:
     # Compared as bits, since NumPy is slow at float16. NaN lies above infinity there.
     bits = links.novelty.view(np.uint16)
-    strange = (bits > np.float16(STRANGE).view(np.uint16)) & (bits < np.float16(65504).view(np.uint16))
+    strange = (bits > np.float16(STRANGE).view(np.uint16)) & (bits < np.float16(np.inf).view(np.uint16))
     return strange if links.weight is None else strange & (links.weight > 0)
 
 

@@ -37,7 +37,9 @@ def choose_count(
     def last_scores(piece: np.ndarray) -> np.ndarray:
         merges = merge_pieces(graph, points, piece, 1, fewest_rows)
         scores = merges.scores[merges.counted][::-1][:most]
-        return np.pad(scores, (0, most - len(scores)), constant_values=1)
+        # Running out of pieces that are large enough is a jump only if all so far were well apart.
+        beyond = scores[-1] if len(scores) and scores[-1] > _STILL_APART else 1
+        return np.pad(scores, (0, most - len(scores)), constant_values=beyond)
 
     # scores[k - 1] is what it takes to go from k clusters to k + 1.
     scores = np.maximum.accumulate(np.median(list(mapper(last_scores, splits)), axis=0))

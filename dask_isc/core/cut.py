@@ -17,6 +17,7 @@ from dask_isc.core.refine import refine
 _SPLITS = 9
 _LLOYD_STEPS = 10
 _FAINT_AFFINITY = 0.005
+_ISLAND_LEAK = 0.02
 _CLEARLY_WORSE = 1.4
 
 
@@ -35,11 +36,7 @@ def split(graph: Graph, vectors: np.ndarray, rng: np.random.Generator, mapper: M
         return [np.arange(len(graph))]
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     directions = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
-    # k-means++ often misses a tiny distinct group, and no piece may span two that nothing firm connects.
-    firm = graph.edges.copy()
-    firm.data = affinities(firm) >= _FAINT_AFFINITY
-    firm.eliminate_zeros()
-    island = connected_components(firm, directed=False)[1].astype(np.int64)
+    island = _islands(graph)
 
     def one_split(attempt: int, rng: np.random.Generator) -> np.ndarray:
         if attempt == 0:
@@ -53,6 +50,21 @@ def split(graph: Graph, vectors: np.ndarray, rng: np.random.Generator, mapper: M
     # With hundreds of pieces each split is costly, and their chance errors matter less.
     attempts = int(np.clip(100 * _SPLITS // count, 1, _SPLITS))
     return list(mapper(one_split, range(attempts), rng.spawn(attempts)))
+
+
+def _islands(graph: Graph) -> np.ndarray:
+    """Groups of nodes that nothing firm connects to the rest, numbered from 1; other nodes get 0.
+
+    No piece may span two, and k-means++ alone often misses a tiny one.
+    """
+    firm = graph.edges.copy()
+    firm.data = affinities(firm) >= _FAINT_AFFINITY
+    firm.eliminate_zeros()
+    island = connected_components(firm, directed=False)[1].astype(np.int64)
+    # In many dimensions a node can have only faint edges, and yet many of them.
+    edges = graph.edges.tocoo()
+    leaving = np.bincount(island[edges.row], edges.data * (island[edges.row] != island[edges.col]))
+    return np.where((leaving < _ISLAND_LEAK * np.bincount(island[edges.row], edges.data))[island], island + 1, 0)
 
 
 def cut(

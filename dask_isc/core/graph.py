@@ -19,9 +19,7 @@ def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_
     `unit` is the sample weight that counts as one row.
     It is a function of the stored bytes alone, so parts add up alike in any order and subtract exactly.
     """
-    scale = (links.status == Status.MEMBER) * np.float32(ROW**0.5)
-    if links.weight is not None:
-        scale *= np.sqrt(links.weight.astype(np.float64) / unit).astype(np.float32)
+    scale = (links.status == Status.MEMBER) * np.sqrt(links.weights() * np.float64(ROW / unit)).astype(np.float32)
     data, indices, indptr = _sum_pairs(frozen(links.targets), frozen(links.strengths), scale, size, n_links)
     return sparse.csr_array((data, indices, indptr), shape=(size, size))
 

@@ -34,7 +34,7 @@ def membership(links: Links, column_of: np.ndarray, n_columns: int) -> np.ndarra
     """The share of each row's links that each cluster holds. It is all zero for a row without a cluster."""
     shares = _matrix(links, _ballots(links), len(column_of))
     by_cluster = sparse.csr_array((shares.data, column_of[shares.indices], shares.indptr), (len(links), n_columns))
-    return by_cluster.toarray() * (links.status == Status.MEMBER)[:, None]
+    return np.minimum(by_cluster.toarray(), 1) * (links.status == Status.MEMBER)[:, None]
 
 
 def embed(links: Links, embedding: np.ndarray) -> np.ndarray:

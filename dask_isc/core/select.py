@@ -14,6 +14,8 @@ FEW_ROWS = 3000
 _NEIGHBOURS = 8
 _LLOYD_STEPS = 2
 _FAR = NOVELTY_LIMIT**2
+# A blob's outermost row is often far by that measure, so one must be this much farther to be left out.
+_LONE = 4
 _NOVEL_SHARE = 0.004
 
 
@@ -49,7 +51,7 @@ def choose_points(
     is_far = among.distance > scale[among.index]
     support = np.bincount(owner, copies, len(points))
     # Two strays are no group either, so it is the second neighbour that counts.
-    is_lone = (support < 3) & is_far[:, 2]
+    is_lone = (support < 3) & (among.distance[:, 2] > _LONE * scale[among.index[:, 2]])
     # With too few representatives of its own, a group's links leak to other groups.
     members = np.bincount(owner, minlength=len(points))
     isolated = np.flatnonzero(is_far[:, -1] & (members >= 3))[: len(points) // (4 * _NEIGHBOURS)]

@@ -10,6 +10,7 @@ from dask_isc.core.births import STRANGE
 from dask_isc.core.index import Index
 from dask_isc.core.kmeans import kmeans, means
 from dask_isc.core.nearest import nearest
+from dask_isc.core.valley import LEVEL, valley_p_value
 
 FEWEST_ROWS = 30
 _REGIONS = 48
@@ -64,9 +65,11 @@ def _realignments(
         if rows.shape[1] <= _WIDEST_ROTATED:
             for turned in _rotations(rows, known, share, cluster, rng):
                 yield "a rotation, as by a PCA of its own,", 0.2, _nudged(turned, points, rotate=True)
-    # Any blob can be stretched over the data somehow, so these must fit closely.
-    for factor in (ratio, spread / own_spread):
-        yield "a change of units", 0.1, _nudged(rows * factor, points, rotate=False)
+    # Any blob can be stretched over the data somehow, so these must fit closely. Column by column even that is easy.
+    yield "a change of units", 0.1, _nudged(rows * ratio, points, rotate=False)
+    stretched = rows * (spread / own_spread)
+    if valley_p_value(stretched.astype(np.float32), rng) < LEVEL:
+        yield "a change of units", 0.1, _nudged(stretched, points, rotate=False)
 
 
 def _rotations(

@@ -26,7 +26,7 @@ def normalised_laplacian(graph: sparse.csr_array) -> sparse.csr_array:
 
 
 def lowest_eigenpairs(
-    graph: sparse.csr_array, count: int, rng: np.random.Generator, tolerance: float = 5e-3
+    graph: sparse.csr_array, count: int, rng: np.random.Generator, tolerance: float = 2e-3
 ) -> Spectrum:
     """The `count` lowest eigenpairs of the normalised Laplacian L of a graph in which every node has an edge.
 

@@ -7,7 +7,8 @@ import numpy as np
 from dask_isc.core.nearest import nearest
 
 _PIVOTS = 32
-_SUSPECT_SHARE = 0.005
+SUSPECT_SHARE = 0.005
+_EXTREME = 100
 MOST_SUSPECTS = 4096
 _COMPANIONS = 4
 _LARGEST_VALUE = 1e15
@@ -119,7 +120,9 @@ def find_suspects(distance: np.ndarray, typical: np.ndarray, usable: np.ndarray)
     """The positions of the rows that are farthest out for their cell, and the reach of each."""
     with np.errstate(over="ignore"):
         closeness = np.where(usable & (distance > 0), -distance / typical, np.inf)
-    suspects = lowest(closeness, int(np.ceil(_SUSPECT_SHARE * np.count_nonzero(usable))))
+    # Outliers often come in a run, which may fill more of one block than the usual share.
+    extreme = min(np.count_nonzero(closeness < -_EXTREME), MOST_SUSPECTS)
+    suspects = lowest(closeness, int(max(extreme, np.ceil(SUSPECT_SHARE * np.count_nonzero(usable)))))
     return suspects, np.minimum(distance[suspects] / 3, 4 * typical[suspects]).astype(np.float64)
 
 

@@ -6,7 +6,8 @@ from scipy.special import bdtr
 from dask_isc.core.kmeans import kmeans
 from dask_isc.core.nearest import nearest
 
-MOST_ROWS = 20_000
+LEVEL = 0.01
+_MOST_ROWS = 20_000
 _CENTRE_COUNTS = (2, 4, 8, 16, 32)
 _PARTNERS = 3
 
@@ -16,7 +17,7 @@ def valley_p_value(sample: np.ndarray, rng: np.random.Generator) -> float:
 
     One half of the float32 `sample` proposes pairs of centres, and the other half is counted along each pair's axis.
     """
-    rows = sample[rng.permutation(len(sample))[:MOST_ROWS]]
+    rows = sample[rng.permutation(len(sample))[:_MOST_ROWS]]
     # Rounded values leave valleys between every two steps.
     steps = np.diff(np.sort(rows, axis=0), axis=0)
     smallest = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)

@@ -147,6 +147,8 @@ class ModelHolder(BaseEstimator):
     def _held(self, result: Result) -> Any:
         model = self._fitted()
         if result not in self._results:
+            for folder in {part.folder for part in model.ledger.parts() if part.folder}:
+                folder.keep_until_exit()
             self._results[result] = _delivered(labelling.for_held_rows(model, result, self._engine()), model.lazy)
         return self._results[result]
 

@@ -41,7 +41,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
     n_jobs : int, optional
         Local threads. By default one per core.
     work_dir : path or URL, optional
-        Where the workers keep the links of lazy rows, about 27 bytes each, for as long as the model lives. All of
+        Where the workers keep the links of lazy rows, about 27 bytes each, until this process ends. All of
         them must see it. By default the temporary folder, which serves one machine.
 
     Attributes
@@ -68,7 +68,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
 
     def _fit(self, X: Any, sample_weight: Any) -> Source:
         settings, source = self._settings(), self._source(X, sample_weight, first=True)
-        # A new folder, so that the last fit's is freed along with the results that still need it.
+        # A new folder, so that the last fit's is freed unless a lazy result may still need it.
         self.__dict__.pop("_folder", None)
         site = self._site(source.lazy)
         self._begin(updating.within_window(fitting.fit(source, settings, site), site), X)
@@ -89,6 +89,10 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
     def novelty(self, X: Any) -> Any:
         """Each row's distance from its nearest representative, over the usual distance there. Past 2 it gets -1."""
         return self._new(X, labelling.NOVELTY)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The rows' mean confidence, with 0 for those labelled -1. It cannot choose `n_clusters`: one scores best."""
+        return float(self._new(X, labelling.CONFIDENCE).mean(dtype="float64"))
 
     @property
     def labels_(self) -> Any:

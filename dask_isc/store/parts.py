@@ -42,6 +42,14 @@ class Folder:
         zarr.create_group(folder.url)
         return folder
 
+    def keep_until_exit(self) -> None:
+        """For one that a lazy result reads: a cluster may still be at work on it when nothing here refers to it."""
+        if self.temporary:
+            _KEPT.add(self)
+
+
+_KEPT: set[Folder] = set()
+
 
 def _remove(url: str) -> None:
     fs, path = fsspec.url_to_fs(url)

@@ -12,10 +12,8 @@ from dask_isc.core.graph import Graph, sharpened
 from dask_isc.core.partition import Cut
 from dask_isc.core.settings import Settings
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
-from dask_isc.core.valley import valley_p_value
+from dask_isc.core.valley import LEVEL, valley_p_value
 from dask_isc.store.model import Model
-
-_VALLEY_LEVEL = 0.01
 
 
 def graph_of(model: Model) -> Graph:
@@ -30,7 +28,7 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.n
     if count == "auto":
 
         def has_valley() -> bool:
-            return valley_p_value(sample, settings.rng(3)) < _VALLEY_LEVEL
+            return valley_p_value(sample, settings.rng(3)) < LEVEL
 
         cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):

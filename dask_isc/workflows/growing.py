@@ -91,6 +91,8 @@ def _refuse_shift(model: Model, source: Source, linked: Linked, site: Site) -> N
         points = points[measurable(points)]
         if len(points) < shift.FEWEST_ROWS or not homes.any():
             return
+        if births.are_strange(model.linker.link(points)).mean() <= 0.5:
+            return
         how = shift.find_shift(points, model.linker.index, homes, model.clusters.columns, model.settings.rng(6))
     if how:
         raise ShiftError(

@@ -11,6 +11,7 @@ from dask_isc.core.hashing import digest
 from dask_isc.core.linker import Linker
 from dask_isc.core.links import Links
 from dask_isc.core.sums import Sums, no_edges, tally, total
+from dask_isc.core.survey import measurable
 from dask_isc.core.watch import KeptRows
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
@@ -105,6 +106,8 @@ def _link_block(
     sums = Sums(no_edges(size), tally(links, size)) if wanted.may_defer else linker.sum(links)
     at = np.flatnonzero(are_strange(links)) if wanted.strange else np.empty(0, np.int64)
     strange = KeptRows(start + at, raw[at]).thinned(wanted.strange)
+    if len(strange):
+        strange = strange.take(measurable(space.points(strange.rows)))
     spans = ([raw[:_HEAD_ROWS], raw] if start == 0 else [raw]) if wanted.digests else []
     checks = tuple((first, first + len(rows), digest(rows, first)) for rows in spans)
     note = _Note(Segment.of(start, links, wanted.epoch, folder), checks, raw.copy() if wanted.all_rows else None)

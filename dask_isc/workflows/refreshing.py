@@ -25,7 +25,7 @@ from dask_isc.workflows.relinking import Relinker, Reread
 from dask_isc.workflows.representatives import FEWEST_PER_CLUSTER, consolidated, renumbered
 from dask_isc.workflows.revising import with_local_moves
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import select_from, take_survey, wanted_representatives
+from dask_isc.workflows.surveying import rows_to_fill, select_from, take_survey, wanted_representatives
 
 
 def refresh(model: Model, source: Source | None, site: Site) -> Model:
@@ -67,7 +67,7 @@ def reselect(model: Model, reread: Reread, site: Site, reason: str | None) -> Mo
         raise ValueError("No row of the data can be used: each has a missing value or a weight of zero.")
     engine.begin("select")
     with engine.reducer() as mapper:
-        space, linker, sample = select_from(found, asked, mapper)
+        space, linker, sample = select_from(found, asked, mapper, provisional and found.n_rows >= rows_to_fill(asked))
         linker, clusters = _inherited(model, space, linker, sample)
 
     engine.begin("link")

@@ -156,6 +156,9 @@ def _pool(sample: Candidates, suspects: Candidates, space: Space) -> Candidates:
     """The rows to choose from: the sample less its lone outliers, and all small groups."""
     if len(sample) <= select.FEW_ROWS:
         return sample
+    plain = sample.reach == np.inf
+    if np.mean(~plain & ~sample.dense) > 1.7 * survey.SUSPECT_SHARE:  # too many for outliers: a sparse cluster
+        plain = ~sample.dense
     # A group too thinly spread over the blocks to look dense in any of them does so here.
     dense = suspects.dense | survey.are_dense(suspects.rows, suspects.reach * space.scale**2)
-    return Candidates.joined([sample.take(sample.reach == np.inf), suspects.take(dense)])
+    return Candidates.joined([sample.take(plain), suspects.take(dense)])
