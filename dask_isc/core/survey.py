@@ -122,7 +122,7 @@ def find_suspects(distance: np.ndarray, typical: np.ndarray, usable: np.ndarray)
         closeness = np.where(usable & (distance > 0), -distance / typical, np.inf)
     # Outliers often come in a run, which may fill more of one block than the usual share.
     extreme = min(np.count_nonzero(closeness < -_EXTREME), MOST_SUSPECTS)
-    suspects = lowest(closeness, int(max(extreme, np.ceil(SUSPECT_SHARE * np.count_nonzero(usable)))))
+    suspects = lowest(closeness, max(int(extreme), int(np.ceil(SUSPECT_SHARE * np.count_nonzero(usable)))))
     return suspects, np.minimum(distance[suspects] / 3, 4 * typical[suspects]).astype(np.float64)
 
 
