@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from dask_isc.core.settings import Upkeep
     from dask_isc.core.status import Status
     from dask_isc.estimators.spectral import IncrementalSpectralClustering, load
+    from dask_isc.features.preparation import Preparation
     from dask_isc.store.history import prune, rollback, versions
     from dask_isc.store.versions import ConflictError, DamagedModelError
     from dask_isc.workflows.growing import ShiftError
@@ -18,6 +19,7 @@ __all__ = [
     "ConflictError",
     "DamagedModelError",
     "IncrementalSpectralClustering",
+    "Preparation",
     "ShiftError",
     "Status",
     "Upkeep",
@@ -33,6 +35,7 @@ _HOMES = {
     "ConflictError": "store.versions",
     "DamagedModelError": "store.versions",
     "IncrementalSpectralClustering": "estimators.spectral",
+    "Preparation": "features.preparation",
     "ShiftError": "workflows.growing",
     "Status": "core.status",
     "Upkeep": "core.settings",
@@ -44,10 +47,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tl":
+        return import_module(f"{__name__}.tl")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "tl", "__version__"]

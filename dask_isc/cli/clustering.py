@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from dask_isc.cli import options
+from dask_isc.cli import inputs, options
 from dask_isc.cli.output import emit
 
 if TYPE_CHECKING:
+    from dask_isc.cli.destinations import Destination
     from dask_isc.cli.running import Run
-    from dask_isc.core.settings import Settings
     from dask_isc.sources.base import Source
     from dask_isc.store.versions import Version
+    from dask_isc.workflows.request import Request
 
 app = typer.Typer()
 
@@ -32,10 +33,12 @@ def demo(
     from sklearn.cluster import KMeans
     from sklearn.metrics import adjusted_rand_score
 
+    from dask_isc.cli.destinations import Destination
     from dask_isc.cli.running import running
     from dask_isc.core.settings import Settings
     from dask_isc.datasets import write_curves
     from dask_isc.sources.opening import open_source
+    from dask_isc.workflows.request import Request
 
     count, compared = 10, min(rows, 200_000)
     with (
@@ -45,7 +48,7 @@ def demo(
         data, model, out = (f"{folder}/{name}.zarr" for name in ("curves", "model", "labels"))
         run.progress("generate")
         truth = write_curves(data, rows, n_clusters=count)
-        _fit(run, open_source(data), Settings(count, "euclidean", None, None, 0), model, out, None, False)
+        _fit(run, open_source(data), Request(Settings(count, "euclidean", None, None, 0)), model, Destination(out))
         ari = adjusted_rand_score(truth, zarr.open_array(f"{out}/label", mode="r")[:])
         run.progress("compare")
         kmeans = KMeans(count, random_state=0).fit_predict(zarr.open_array(data, mode="r")[:compared])
@@ -59,78 +62,91 @@ def demo(
 
 
 @app.command()
+@inputs.taking(inputs.reading, inputs.preparation)
 def fit(
+    reading: Any,
+    preparation: Any,
     data: options.Input,
     model: Annotated[str, Option(help="Where to save the model. All workers must see this path or URL.")],
     out: options.MaybeOut = None,
     n_clusters: Annotated[
         str, Option("-k", "--n-clusters", metavar="K", help="A number of clusters, or auto.")
     ] = "auto",
-    key: options.Key = None,
-    metric: Annotated[str, Option(help="euclidean, cosine or correlation.")] = "euclidean",
+    metric: Annotated[str, Option(help="euclidean, cosine, correlation, mahalanobis or jaccard.")] = "euclidean",
     min_cluster_size: Annotated[int | None, Option(help="Smaller groups join their nearest cluster.")] = None,
     representatives: Annotated[int | None, Option(help="How many. By default about 2,048.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same labels.")] = 0,
     name: options.BatchName = None,
+    obs: options.Obs = None,
+    append: options.Append = False,
     overwrite: options.Overwrite = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
     """Cluster the rows of INPUT, and save the model."""
-    from dask_isc.cli.running import check_out, running
+    from dask_isc.cli.destinations import Destination
+    from dask_isc.cli.running import running
     from dask_isc.core.settings import Settings
-    from dask_isc.sources.opening import open_source
+    from dask_isc.sources.opening import Locations
+    from dask_isc.workflows.request import Request
 
     count: Any = int(n_clusters) if n_clusters.isdecimal() else n_clusters
-    settings, source = Settings(count, metric, min_cluster_size, representatives, seed), open_source(data, key)
-    check_out(out, overwrite, data, model)
+    request = Request(Settings(count, metric, min_cluster_size, representatives, seed), reading, preparation, name)
+    source, destination = request.open(Locations(data)), Destination(out, overwrite, append, obs, data)
+    destination.check(source.grid, model, transposed=reading.transpose)
     with running(scheduler, workers) as run:
-        version = _fit(run, source, settings, model, out, name, overwrite)
+        version = _fit(run, source, request, model, destination)
     run.report(model, version, [], as_json, out)
 
 
-def _fit(
-    run: "Run", source: "Source", settings: "Settings", path: str, out: str | None, name: str | None, overwrite: bool
-) -> "Version":
+def _fit(run: "Run", source: "Source", request: "Request", path: str, destination: "Destination") -> "Version":
     from dask_isc.workflows import fitting, storing
     from dask_isc.workflows.site import Site
 
-    with storing.transaction(path, None, overwrite) as work:
-        model = fitting.fit(source, settings, Site(run.engine, work.folder), name)
+    with storing.transaction(path, None, destination.overwrite) as work:
+        model = fitting.fit(source, request, Site(run.engine, work.folder))
         version = work.commit(model, "fit", run.engine)
-    run.write_held(model, None, out, source)
+    run.write_held(model, model.ledger.ranges(None), destination, source)
     return version
 
 
 @app.command()
+@inputs.taking(inputs.later_reading)
 def predict(
+    later_reading: dict[str, Any],
     model: options.ModelPath,
     data: options.Input,
-    out: options.Out,
-    key: options.Key = None,
+    out: options.MaybeOut = None,
+    obs: options.Obs = None,
+    append: options.Append = False,
     overwrite: options.Overwrite = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
     """Label the rows of INPUT. The model does not change."""
-    from dask_isc.cli.running import check_out, running
-    from dask_isc.sources.opening import open_source
+    from dask_isc.cli.destinations import Destination
+    from dask_isc.cli.running import running
     from dask_isc.store.versions import ModelStore
-    from dask_isc.workflows import labelling, storing
+    from dask_isc.workflows import labelling, layouts, storing
+    from dask_isc.workflows.linking import with_sizes
 
-    (fitted, version), source = storing.open_model(ModelStore(model)), open_source(data, key)
-    labelling.check_features(fitted, source)
-    if source.n_rows == 0:
-        raise ValueError("The input has no rows.")
-    check_out(out, overwrite, data, model)
+    if out is None and obs is None:
+        raise typer.BadParameter("Give --out or --obs.")
+    fitted, version = storing.open_model(ModelStore(model))
+    source, destination = inputs.later(fitted, data, later_reading), Destination(out, overwrite, append, obs, data)
+    destination.check(source.grid, model, transposed=later_reading.get("transpose", fitted.reading.transpose))
     with running(scheduler, workers) as run:
-        run.write(labelling.for_new_rows(fitted, source, labelling.RECORDS, run.engine), out, fitted, source)
+        source = with_sizes(source, run.engine)
+        if source.n_rows == 0:
+            raise ValueError("The input has no rows.")
+        pending = labelling.for_new_rows(fitted, source, labelling.RECORDS, run.engine)
+        destination.write(pending, layouts.of_new_rows(source, run.engine), fitted)
     facts = {
         "version": version.number,
         "n_rows": source.n_rows,
         "n_clusters": len(fitted.clusters.ids),
         **run.facts(out),
     }
-    emit(facts, as_json, [f"Labelled {source.n_rows:,} rows: {facts['out']}"])
+    emit(facts, as_json, [*source.nature.notes, f"Labelled {source.n_rows:,} rows: {facts['out'] or f'obs[{obs!r}]'}"])

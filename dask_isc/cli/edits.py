@@ -1,11 +1,11 @@
 """The commands by which users shape and name the clusters. A CLUSTER is an id or a name."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from dask_isc.cli import options
+from dask_isc.cli import inputs, options
 from dask_isc.cli.output import emit, table
 
 app = typer.Typer()
@@ -14,30 +14,26 @@ Count = Annotated[int, Option("-k", "--n-clusters", metavar="K", help="How many 
 
 
 @app.command()
+@inputs.taking(inputs.later_reading)
 def split(
+    later_reading: dict[str, Any],
     model: options.ModelPath,
     cluster: Cluster,
     n_clusters: Count = 2,
     data: options.Data = None,
-    key: options.Key = None,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
     """Divide one cluster. With --data (or just that cluster's rows), it first gets representatives of its own."""
     from dask_isc.cli.running import change_model
-    from dask_isc.sources.opening import open_source
     from dask_isc.workflows import editing
 
-    source = None if data is None else open_source(data, key)
-    change_model(
-        model,
-        f"split {cluster}",
-        lambda fitted, site: editing.split(fitted, cluster, n_clusters, source, site),
-        as_json,
-        scheduler,
-        workers,
-    )
+    def change(fitted: Any, site: Any) -> Any:
+        source = inputs.later(fitted, data, later_reading) if data else None
+        return editing.split(fitted, cluster, n_clusters, source, site)
+
+    change_model(model, f"split {cluster}", change, as_json, scheduler, workers)
 
 
 @app.command()

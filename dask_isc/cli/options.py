@@ -5,13 +5,23 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A saved model: a path or URL.")]
-Input = Annotated[str, Argument(metavar="INPUT", help="Rows by features: a Zarr array or .npy file, by path or URL.")]
-Data = Annotated[str | None, Option(help="The model's rows in order of arrival: all that it has numbered, or holds.")]
-Key = Annotated[str | None, Option(help="The array within a Zarr group, such as obsm/X_pca.")]
-Out = Annotated[str, Option(help="Where the results go. The ending, .zarr or .csv, picks the format.")]
-MaybeOut = Annotated[
-    str | None, Option(help="Also write these rows' results. The ending, .zarr or .csv, picks the format.")
+Input = Annotated[
+    list[str],
+    Argument(
+        metavar="INPUT...",
+        help="Arrays, AnnData, 10x output, rasters, tables, text or a network: paths, URLs or globs.",
+    ),
 ]
+Append = Annotated[bool, Option("--append", help="Add the maps to a .zarr OUT as further dates.")]
+Obs = Annotated[
+    str | None, Option(metavar="COLUMN", help="Add the labels to the AnnData INPUT itself, in this column of obs.")
+]
+_ENDINGS = "The ending picks the format: .zarr, .csv, .tsv, .parquet, .h5ad, .tif or .nc."
+Data = Annotated[
+    list[str] | None, Option(help="The model's rows in order of arrival: all that it has numbered, or holds.")
+]
+Out = Annotated[str, Option(help=f"Where the results go. {_ENDINGS}")]
+MaybeOut = Annotated[str | None, Option(help=f"Where these rows' results go. {_ENDINGS}")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
 BatchName = Annotated[str | None, Option("--name", help="The batch's name. By default, a hash of its content.")]
 AllowShift = Annotated[

@@ -9,6 +9,9 @@ import typer
 
 _STAGES = {
     "generate": "Generating data",
+    "prepare": "Learning how to prepare the rows",
+    "reduce": "Preparing the rows",
+    "harmonise": "Correcting for the donors",
     "survey": "Surveying the blocks",
     "select": "Selecting representatives",
     "link": "Linking the rows",
@@ -53,9 +56,11 @@ def emit(result: Any, as_json: bool, lines: Sequence[str]) -> None:
 def model_lines(facts: dict[str, Any]) -> list[str]:
     """A model's summary, as `versions.describe` gives it."""
     rows = [[each["id"], f"{each['approximate_rows']:,}", each["name"]] for each in facts["clusters"]]
+    width = f"by {facts['n_features']:,} features, " if facts["n_features"] else ""
     return [
         f"{facts['model']}, version {facts['version']}: {facts['n_clusters']} cluster(s) of {facts['n_rows']:,} rows "
-        f"by {facts['n_features']:,} features, in {facts['n_batches']:,} batch(es).",
+        f"{width}in {facts['n_batches']:,} batch(es).",
+        *facts["preparation"],
         *table(["cluster", "rows (about)", "name"], rows),
         *([f"A refresh is due: {facts['refresh_due']}."] if facts["refresh_due"] else []),
     ]

@@ -8,20 +8,19 @@ from typing import Any
 
 import typer
 
+from dask_isc.cli.destinations import Destination
 from dask_isc.cli.output import Progress, emit, model_lines
 from dask_isc.core.identity import Change
 from dask_isc.engine.clusters import connected
 from dask_isc.engine.runner import Engine
 from dask_isc.sources.base import Source
 from dask_isc.sources.locations import absolute, public
-from dask_isc.sources.results import check_output
 from dask_isc.store.history import describe
 from dask_isc.store.model import Model
 from dask_isc.store.versions import ModelStore, Version
 from dask_isc.workflows import labelling, storing
-from dask_isc.workflows.labelling import Pending
+from dask_isc.workflows.layouts import of_held_rows
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.writing import write_results
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,10 @@ class Run:
     progress: Progress
     dashboard: str | None
 
-    def write(self, pending: Pending, out: str, model: Model, like: Source | None) -> None:
-        layout = (like.dimension, like.zarr_format) if like else ("row", 3)
-        write_results(pending, absolute(out), *layout, model.clusters.names)
-
-    def write_held(self, model: Model, ranges: Sequence[range] | None, out: str | None, like: Source | None) -> None:
-        if out is not None:
-            self.write(labelling.for_held_rows(model, labelling.RECORDS, self.engine, ranges), out, model, like)
+    def write_held(self, model: Model, ranges: Sequence[range], destination: Destination, like: Source | None) -> None:
+        if destination.out is not None or destination.obs is not None:
+            pending = labelling.for_held_rows(model, labelling.RECORDS, self.engine, ranges)
+            destination.write(pending, of_held_rows(model, ranges, pending).like(like), model)
 
     def facts(self, out: str | None) -> dict[str, Any]:
         return {"out": out and public(absolute(out)), "dashboard": self.dashboard, "seconds": self.progress.seconds()}
@@ -59,11 +55,6 @@ def running(scheduler: str | None, workers: int | None) -> Iterator[Run]:
         if dashboard:
             typer.echo(f"Dashboard: {dashboard}", err=True)
         yield Run(Engine(client, begin=progress), progress, dashboard)
-
-
-def check_out(out: str | None, overwrite: bool, *others: str) -> None:
-    if out is not None:
-        check_output(absolute(out), overwrite, map(absolute, others))
 
 
 def change_model(

@@ -1,5 +1,6 @@
 """The commands that change a model's rows, or read them out."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,15 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from dask_isc.cli import options
+from dask_isc.cli import inputs, options
 from dask_isc.cli.output import emit
 
 app = typer.Typer()
 _ROWS_HELP = "Row numbers and inclusive ranges, such as 3,17,100-199; or a text or .npy file of them."
+RowList = Annotated[str | None, Option(help=_ROWS_HELP)]
+RowNames = Annotated[
+    str | None, Option(help="Row names, such as barcodes: separated by commas, or one on each line of a text file.")
+]
 
 
 def _rule(help: str) -> Any:
@@ -20,11 +25,14 @@ def _rule(help: str) -> Any:
 
 
 @app.command()
+@inputs.taking(inputs.later_reading)
 def update(
+    later_reading: dict[str, Any],
     model: options.ModelPath,
     data: options.Input,
     out: options.MaybeOut = None,
-    key: options.Key = None,
+    obs: options.Obs = None,
+    append: options.Append = False,
     name: options.BatchName = None,
     allow_shift: options.AllowShift = False,
     evolve: Annotated[
@@ -42,17 +50,15 @@ def update(
     as_json: options.Json = False,
 ) -> None:
     """Add the rows of INPUT that the model does not have yet. Running it again changes nothing."""
-    from dask_isc.cli.running import check_out, running
-    from dask_isc.sources.locations import absolute, can_see
-    from dask_isc.sources.opening import open_source
+    from dask_isc.cli.destinations import Destination
+    from dask_isc.cli.running import running
     from dask_isc.store.ledger import Batch
     from dask_isc.store.versions import ModelStore
     from dask_isc.workflows import storing, updating
     from dask_isc.workflows.site import Site
 
-    (before, version), source = storing.open_model(ModelStore(model)), open_source(data, key)
-    if source.n_rows == 0:
-        raise ValueError("The input has no rows.")
+    before, version = storing.open_model(ModelStore(model))
+    source, destination = inputs.later(before, data, later_reading), Destination(out, overwrite, append, obs, data)
     rules = {
         "window_rows": window_rows,
         "window_batches": window_batches,
@@ -65,24 +71,26 @@ def update(
     upkeep = replace(before.settings.upkeep, **given)
     evolve = before.settings.evolve if evolve is None else evolve
     after = replace(before, settings=replace(before.settings, evolve=evolve, upkeep=upkeep))
-    check_out(out, True, data, model)
+    transposed = later_reading.get("transpose", before.reading.transpose)
     with running(scheduler, workers) as run:
-        arrival = updating.inspect(after, source, name, Site(run.engine))
-        if isinstance(arrival, Batch):
-            # A restarted job finishes what the first left undone, and leaves alone what it had written.
-            batch, changes = arrival, [updating.skipped(arrival)]
-            pending = out if overwrite or (out and not can_see(absolute(out))) else None
-        else:
-            check_out(out, overwrite, data, model)
-            with storing.transaction(model, version.token) as work:
-                after = updating.add(after, arrival, Site(run.engine, work.folder), allow_shift)
-                batch, changes, pending = after.ledger.batches[-1], list(after.history[len(before.history) :]), out
-                version = work.commit(after, f"update {batch.name}", run.engine)
-        run.write_held(after, [batch.rows], pending, source)
-    added = after.ledger.n_rows - before.ledger.n_rows
+        arrivals = updating.inspect(after, source, name, Site(run.engine))
+        new = [each for each in arrivals if not isinstance(each, Batch)]
+        if not arrivals:
+            raise ValueError("The input has no rows.")
+        # A restarted job finishes what the first left undone, and leaves alone what it had written.
+        destination = destination if new else destination.unfinished(source.grid)
+        destination.check(new[0].source.grid if new else source.grid, model, transposed=transposed)
+        with storing.transaction(model, version.token) as work:
+            after, batches, changes = updating.add(after, arrivals, Site(run.engine, work.folder), allow_shift)
+            if new:
+                version = work.commit(after, f"update {' '.join(batch.name for batch in batches)}", run.engine)
+        run.write_held(after, [batch.rows for batch in batches], destination, source)
+    added = [batch for batch in batches if batch.start >= before.ledger.n_rows]
+    lines = [f"Added {each.n_rows:,} rows, numbered from {each.start}, as batch {each.name!r}." for each in added]
     if added and not as_json:
-        emit(None, False, [f"Added {added:,} rows, numbered from {batch.start}, as batch {batch.name!r}."])
-    run.report(model, version, changes, as_json, pending, batch=batch.name, rows_added=added)
+        emit(None, False, [*source.nature.notes, *lines])
+    facts = {"batch": batches[-1].name, "rows_added": sum(batch.n_rows for batch in added)}
+    run.report(model, version, changes, as_json, destination.out, **facts)
 
 
 def _row_numbers(text: str) -> Any:
@@ -108,11 +116,25 @@ def _listed(runs: Any, n_rows: int) -> Any:
     return (beyond or runs)[0] if beyond or len(runs) == 1 else [number for run in runs for number in run]
 
 
+def _chosen(rows: str | None, names: str | None, batch: str | None, n_rows: int) -> Any:
+    from dask_isc.workflows.naming import Names
+
+    if (rows is not None and names is not None) or (rows, names, batch) == (None, None, None):
+        raise typer.BadParameter("Give either --rows, or --names, --batch or both.")
+    if names is not None:
+        listed = Path(names).read_text(encoding="utf-8-sig").splitlines() if os.path.isfile(names) else names.split(",")
+        return Names(filter(None, map(str.strip, listed)))
+    return None if rows is None else _listed(_row_numbers(rows), n_rows)
+
+
 @app.command()
 def remove(
     model: options.ModelPath,
-    rows: Annotated[str | None, Option(help=_ROWS_HELP)] = None,
-    batch: Annotated[str | None, Option(help="The name of a batch to remove whole.")] = None,
+    rows: RowList = None,
+    names: RowNames = None,
+    batch: Annotated[
+        str | None, Option(help="A batch's name or file: remove all of it, or its rows of --names.")
+    ] = None,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -121,23 +143,23 @@ def remove(
     from dask_isc.cli.running import change_model
     from dask_isc.workflows import updating
 
-    if (rows is None) == (batch is None):
-        raise typer.BadParameter("Give either --rows or --batch.")
-
     def change(fitted: Any, site: Any) -> Any:
-        if batch is not None:
-            return updating.remove_batch(fitted, batch, site)
-        return updating.remove(fitted, _listed(_row_numbers(rows or ""), fitted.ledger.n_rows), site)
+        return updating.remove(fitted, _chosen(rows, names, batch, fitted.ledger.n_rows), site, batch)
 
     change_model(model, "remove" if batch is None else f"remove {batch}", change, as_json, scheduler, workers)
 
 
 @app.command("replace")
+@inputs.taking(inputs.later_reading)
 def replace_rows(
+    later_reading: dict[str, Any],
     model: options.ModelPath,
     data: options.Input,
-    rows: Annotated[str, Option(help=_ROWS_HELP)],
-    key: options.Key = None,
+    rows: RowList = None,
+    names: RowNames = None,
+    batch: Annotated[
+        str | None, Option(help="A batch's name or file: replace all of it, or its rows of --names.")
+    ] = None,
     allow_shift: options.AllowShift = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
@@ -145,42 +167,40 @@ def replace_rows(
 ) -> None:
     """Give rows new values: those of INPUT, in the order listed."""
     from dask_isc.cli.running import change_model
-    from dask_isc.sources.opening import open_source
     from dask_isc.workflows import updating
 
-    runs, source = _row_numbers(rows), open_source(data, key)
-
     def change(fitted: Any, site: Any) -> Any:
-        return updating.replace_rows(fitted, _listed(runs, fitted.ledger.n_rows), source, site, allow_shift)
+        chosen, source = _chosen(rows, names, batch, fitted.ledger.n_rows), inputs.later(fitted, data, later_reading)
+        return updating.replace_rows(fitted, chosen, source, site, allow_shift, batch)
 
     change_model(model, "replace", change, as_json, scheduler, workers)
 
 
 @app.command()
+@inputs.taking(inputs.later_reading)
 def refresh(
+    later_reading: dict[str, Any],
     model: options.ModelPath,
     data: options.Data = None,
-    key: options.Key = None,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
     """Choose the representatives anew and keep the ids. Without --data, the batches are read from their files."""
     from dask_isc.cli.running import change_model
-    from dask_isc.sources.opening import open_source
     from dask_isc.workflows import refreshing
 
-    source = None if data is None else open_source(data, key)
-    change_model(
-        model, "refresh", lambda fitted, site: refreshing.refresh(fitted, source, site), as_json, scheduler, workers
-    )
+    def change(fitted: Any, site: Any) -> Any:
+        return refreshing.refresh(fitted, inputs.later(fitted, data, later_reading) if data else None, site)
+
+    change_model(model, "refresh", change, as_json, scheduler, workers)
 
 
 @app.command()
 def labels(
     model: options.ModelPath,
     out: options.Out,
-    batch: Annotated[str | None, Option(help="Only the rows of this batch.")] = None,
+    batch: Annotated[str | None, Option(help="Only the rows of this batch, by its name or file.")] = None,
     version: Annotated[int | None, Option(help="As they were at this version.")] = None,
     overwrite: options.Overwrite = False,
     scheduler: options.Scheduler = None,
@@ -188,14 +208,17 @@ def labels(
     as_json: options.Json = False,
 ) -> None:
     """Write today's labels and names for the model's rows, in order of arrival. A removed row keeps its place."""
-    from dask_isc.cli.running import check_out, running
+    from dask_isc.cli.destinations import Destination
+    from dask_isc.cli.running import running
     from dask_isc.store.versions import ModelStore
     from dask_isc.workflows import storing
+    from dask_isc.workflows.naming import grid_of
 
     fitted, found = storing.open_model(ModelStore(model), version)
-    ranges = [range(fitted.ledger.n_rows)] if batch is None else [each.rows for each in fitted.ledger.named(batch)]
-    check_out(out, overwrite, model, *(each.origin.url for each in fitted.ledger.batches if each.origin))
+    ranges, destination = fitted.ledger.ranges(batch), Destination(out, overwrite)
+    origins = [url for each in fitted.ledger.batches if each.origin for url in (each.origin.url, *each.origin.more)]
+    destination.check(grid_of(fitted.ledger, ranges), model, *origins)
     with running(scheduler, workers) as run:
-        run.write_held(fitted, ranges, out, None)
+        run.write_held(fitted, ranges, destination, None)
     facts = {"version": found.number, "n_rows": sum(map(len, ranges)), **run.facts(out)}
     emit(facts, as_json, [f"Wrote the labels of {facts['n_rows']:,} rows: {facts['out']}"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from dask_isc.core.limits import MOST_CLUSTERS, MOST_REPRESENTATIVES, MOST_ROWS
 
-METRICS = ("euclidean", "cosine", "correlation")
+METRICS = ("euclidean", "cosine", "correlation", "mahalanobis", "jaccard")
 
 
 def whole(name: str, value: Any, least: int, most: int, otherwise: str = "") -> int:

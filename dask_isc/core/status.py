@@ -11,3 +11,4 @@ class Status(IntEnum):
     MISSING = 2
     NOVEL = 3
     REMOVED = 4
+    OUTLIER = 5

@@ -58,7 +58,6 @@ class Survey:
     n_rows: int
     n_usable: int
     total_weight: float
-    missing_by_column: np.ndarray
     bar: float
     sample: Candidates
     suspects: Candidates
@@ -70,7 +69,6 @@ def merge_surveys(parts: list[Survey], sample_size: int) -> Survey:
         sum(part.n_rows for part in parts),
         sum(part.n_usable for part in parts),
         sum(part.total_weight for part in parts),
-        np.sum([part.missing_by_column for part in parts], axis=0),
         bar,
         Candidates.first([part.sample for part in parts], sample_size, bar),
         Candidates.first([part.suspects for part in parts], MOST_SUSPECTS),
@@ -121,8 +119,8 @@ def find_suspects(distance: np.ndarray, typical: np.ndarray, usable: np.ndarray)
     with np.errstate(over="ignore"):
         closeness = np.where(usable & (distance > 0), -distance / typical, np.inf)
     # Outliers often come in a run, which may fill more of one block than the usual share.
-    extreme = min(np.count_nonzero(closeness < -_EXTREME), MOST_SUSPECTS)
-    suspects = lowest(closeness, max(int(extreme), int(np.ceil(SUSPECT_SHARE * np.count_nonzero(usable)))))
+    extreme = min(int(np.count_nonzero(closeness < -_EXTREME)), MOST_SUSPECTS)
+    suspects = lowest(closeness, max(extreme, int(np.ceil(SUSPECT_SHARE * np.count_nonzero(usable)))))
     return suspects, np.minimum(distance[suspects] / 3, 4 * typical[suspects]).astype(np.float64)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -10,22 +11,28 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from dask_isc.core.identity import Change
 from dask_isc.core.settings import Settings, Upkeep, whole
 from dask_isc.engine.runner import Engine
+from dask_isc.features.preparation import Preparation
 from dask_isc.sources.base import Source
-from dask_isc.sources.opening import open_source
+from dask_isc.sources.reading import Reading
 from dask_isc.sources.weights import with_weights
 from dask_isc.store.model import Model
 from dask_isc.store.parts import Folder
-from dask_isc.workflows import labelling, storing
-from dask_isc.workflows.labelling import Pending, Result
+from dask_isc.workflows import delivering, labelling, storing
+from dask_isc.workflows.labelling import Result
 from dask_isc.workflows.linking import with_sizes
+from dask_isc.workflows.naming import grid_of
+from dask_isc.workflows.preparing import later_source
+from dask_isc.workflows.request import Request
 from dask_isc.workflows.site import Site
 
 _USUAL_UPKEEP = Upkeep()
+READING = ("key", "features", "exclude", "mask", "batch_key", "transpose", "graph", "allow_mismatch")
+# These may differ from one input to the next.
+_PER_INPUT = ("key", "mask", "transpose", "allow_mismatch")
 
 
 class ModelHolder(BaseEstimator):
@@ -36,6 +43,15 @@ class ModelHolder(BaseEstimator):
         metric: str = "euclidean",
         min_cluster_size: int | None = None,
         n_representatives: int | None = None,
+        prepare: Preparation | None = None,
+        key: str | None = None,
+        features: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        mask: str | None = None,
+        batch_key: str | None = None,
+        transpose: bool = False,
+        graph: bool = False,
+        allow_mismatch: bool = False,
         evolve: bool = True,
         upkeep: Upkeep | None = None,
         random_state: Any = 0,
@@ -47,6 +63,15 @@ class ModelHolder(BaseEstimator):
         self.metric = metric
         self.min_cluster_size = min_cluster_size
         self.n_representatives = n_representatives
+        self.prepare = prepare
+        self.key = key
+        self.features = features
+        self.exclude = exclude
+        self.mask = mask
+        self.batch_key = batch_key
+        self.transpose = transpose
+        self.graph = graph
+        self.allow_mismatch = allow_mismatch
         self.evolve = evolve
         self.upkeep = upkeep
         self.random_state = random_state
@@ -76,7 +101,7 @@ class ModelHolder(BaseEstimator):
         """Links in a temporary folder travel with the pickle, which may well outlive that."""
         state = {**super().__getstate__(), "client": None}
         if self.__sklearn_is_fitted__():
-            doomed = [part for part in self._model.ledger.parts() if part.folder and part.folder.temporary]
+            doomed = [part for part in self._model.ledger.files() if part.folder and part.folder.temporary]
             model = storing.with_parts_moved(self._model, doomed, Site(Engine())) if doomed else self._model
             state.update(_model=model, _results={}, _folder=None)
         return state
@@ -89,6 +114,12 @@ class ModelHolder(BaseEstimator):
         return Settings(
             self.n_clusters, self.metric, self.min_cluster_size, self.n_representatives, seed, self.evolve, upkeep
         )
+
+    def _request(self, name: str | None = None, stream: bool = False) -> Request:
+        if not isinstance(self.prepare, Preparation | None):
+            raise ValueError(f"prepare must be a Preparation, not {self.prepare!r}.")
+        reading = Reading(**{option: getattr(self, option) for option in READING})
+        return Request(self._settings(), reading, self.prepare or Preparation(), name, stream)
 
     def _fitted(self) -> Model:
         """The model, under the estimator's present `evolve` and `upkeep`."""
@@ -113,23 +144,22 @@ class ModelHolder(BaseEstimator):
             self._folder = Folder.make_temporary(self.work_dir)
         return Site(self._engine(), self._folder if lazy else None)
 
-    def _source(self, X: Any, sample_weight: Any = None, *, first: bool = False) -> Source:
-        source = open_source(X)
-        if not first and (hasattr(X, "columns") or self._fitted().feature_names) and not source.origin:
-            validate_data(self, X, reset=False, skip_check_array=True)
+    def _source(self, X: Any, sample_weight: Any = None, first: Request | None = None) -> Source:
+        if first is None:
+            source = later_source(self._fitted(), X, **{option: getattr(self, option) for option in _PER_INPUT})
+        else:
+            source = first.open(X)
         if sample_weight is None:
             return source
         return with_weights(with_sizes(source, self._engine().near(source.local)), sample_weight)
 
-    def _begin(self, model: Model, X: Any = None) -> Self:
+    def _begin(self, model: Model) -> Self:
         """Hold a model that descends from none held before."""
-        names = list(getattr(X, "columns", ()))
-        if names and all(isinstance(name, str) for name in names):
-            model = replace(model, feature_names=tuple(names))
         self.__dict__.pop("feature_names_in_", None)
-        if model.feature_names:
-            self.feature_names_in_ = np.array(model.feature_names, object)
-        self.n_features_in_ = model.space.n_features
+        if model.recipe.features:
+            self.feature_names_in_ = np.array(model.recipe.features, object)
+        self.n_features_in_ = model.recipe.n_inputs
+        self.preparation_ = list(model.recipe.notes)
         self._tokens: dict[str, str] = {}
         return self._hold(model, [])
 
@@ -144,25 +174,28 @@ class ModelHolder(BaseEstimator):
         self.changes_ = changes
         return self
 
-    def _held(self, result: Result) -> Any:
+    def _readable(self) -> Model:
+        """The model, for results that may be computed after it has gone."""
         model = self._fitted()
-        if result not in self._results:
-            for folder in {part.folder for part in model.ledger.parts() if part.folder}:
-                folder.keep_until_exit()
-            self._results[result] = _delivered(labelling.for_held_rows(model, result, self._engine()), model.lazy)
+        for folder in {part.folder for part in model.ledger.files() if part.folder}:
+            folder.keep_until_exit()
+        return model
+
+    def _held_rows(self, result: Result) -> Any:
+        if result not in vars(self).get("_results", ()):
+            model = self._readable()
+            pending = labelling.for_held_rows(model, result, self._engine())
+            self._results[result] = delivering.delivered(pending, model.lazy)
         return self._results[result]
+
+    def _held(self, result: Result) -> Any:
+        """A map, if the model's rows fill one grid."""
+        values, ledger = self._held_rows(result), self._model.ledger
+        grid = grid_of(ledger, [range(ledger.n_rows)])
+        return values if grid is None else grid.as_map(values, result.name, result.column)
 
     def _new(self, X: Any, result: Result) -> Any:
         model, source = self._fitted(), self._source(X)
         if source.n_rows == 0 and not source.lazy:
             raise ValueError(f"Found array with 0 sample(s) (shape=(0, {source.n_features})): there are no rows.")
-        return like(source, _delivered(labelling.for_new_rows(model, source, result, self._engine()), source.lazy))
-
-
-def _delivered(pending: Pending, lazy: bool) -> Any:
-    return pending.lazy() if lazy else pending.computed()
-
-
-def like(source: Source, result: Any) -> Any:
-    """A lazy `result` in the row chunks of the Dask array that it is for."""
-    return result.rechunk({0: source.chunks}) if source.chunks and all(size > 0 for size in source.chunks) else result
+        return delivering.of_new_rows(model, source, result, self._engine())

@@ -10,8 +10,7 @@ from dask_isc.core.clusters import color
 from dask_isc.core.identity import Change
 from dask_isc.estimators.base import ModelHolder
 from dask_isc.sources.base import Source
-from dask_isc.store.ledger import Batch
-from dask_isc.workflows import editing, fitting, refreshing, updating
+from dask_isc.workflows import delivering, editing, fitting, refreshing, updating
 from dask_isc.workflows.site import Site
 
 
@@ -23,7 +22,7 @@ class LivingModel(ModelHolder):
 
         Parameters
         ----------
-        X : array, Dask array, Zarr array, path or URL of shape (n_rows, n_features)
+        X : any input that `fit` takes
             Of a file or store that was added before, only the rows appended since are taken.
         y : ignored
         sample_weight : array of shape (n_rows,), optional
@@ -35,32 +34,44 @@ class LivingModel(ModelHolder):
         if not isinstance(name, str | None):
             raise ValueError(f"A batch's name must be text, not {name!r}.")
         if not self.__sklearn_is_fitted__():
-            settings, source = self._settings(), self._source(X, sample_weight, first=True)
+            request = self._request(name, stream=True)
+            source = self._source(X, sample_weight, request)
             site = self._site(source.lazy)
-            return self._begin(updating.within_window(fitting.fit(source, settings, site, name, stream=True), site), X)
+            return self._begin(updating.within_window(fitting.fit(source, request, site), site))
         model, source = self._fitted(), self._source(X, sample_weight)
         site = self._site_for(source, rewrites=model.settings.upkeep.rereads)
-        arrival = updating.inspect(model, source, name, site)
-        if isinstance(arrival, Batch):
-            return self._hold(model, [updating.skipped(arrival)])
-        return self._advance(updating.add(model, arrival, site, allow_shift))
+        model, _, changes = updating.add(model, updating.inspect(model, source, name, site), site, allow_shift)
+        return self._hold(model, changes)
 
     def remove(self, rows: Any = None, *, batch: str | None = None) -> Self:
-        """Remove `rows` (numbers, a range, a slice or a mask over `labels_`), or a whole named `batch`.
+        """Remove `rows`, or a whole `batch`, which goes by its name or its file.
 
-        Removed rows keep their places in `labels_`, with the label -1. Their numbers are never used again.
+        `rows` are numbers, a range, a slice, a mask over `labels_`, or names. Names and maps are looked for in
+        `batch`, if that is given too. Removed rows keep their places in `labels_`, with the label -1.
         """
-        if (rows is None) == (batch is None):
+        if rows is None and batch is None:
             raise ValueError("Give either the rows to remove or the name of a batch.")
         model, site = self._fitted(), self._site_for(None)
-        return self._advance(
-            updating.remove(model, rows, site) if batch is None else updating.remove_batch(model, batch, site)
-        )
+        return self._advance(updating.remove(model, rows, site, batch))
 
-    def replace(self, rows: Any, X: Any, *, allow_shift: bool = False) -> Self:
-        """Give `rows` the values `X`, one row each in the order listed. They keep their numbers and weights."""
+    def replace(self, rows: Any, X: Any, *, batch: str | None = None, allow_shift: bool = False) -> Self:
+        """Give `rows` the values `X`, one row each in the order listed. They keep their numbers, names and weights.
+
+        `rows` and `batch` are as for `remove`. With `rows=None`, all of the batch is replaced.
+        """
+        if rows is None and batch is None:
+            raise ValueError("Give either the rows to replace or the name of a batch.")
         model, source = self._fitted(), self._source(X)
-        return self._advance(updating.replace_rows(model, rows, source, self._site_for(source), allow_shift))
+        return self._advance(updating.replace_rows(model, rows, source, self._site_for(source), allow_shift, batch))
+
+    def labels(self, batch: str | None = None) -> Any:
+        """Today's label, confidence, novelty and status of the rows held, or of one `batch`.
+
+        For a raster they are maps in an xarray Dataset. Other rows come in a pandas frame, by their names and with the
+        columns that were carried through.
+        """
+        model = self._readable()
+        return delivering.of_rows_held(model, model.ledger.ranges(batch), self._engine())
 
     def refresh(self, X: Any = None) -> Self:
         """Choose the representatives anew and link every row again. The clusters keep their ids.

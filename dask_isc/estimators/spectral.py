@@ -7,29 +7,47 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from dask_isc.core.settings import Upkeep
 from dask_isc.engine.runner import Engine
-from dask_isc.estimators.base import like
+from dask_isc.estimators.base import READING
 from dask_isc.estimators.living import LivingModel
+from dask_isc.features.preparation import Preparation
 from dask_isc.sources.base import Source
 from dask_isc.sources.locations import resolved
 from dask_isc.store.versions import ModelStore
-from dask_isc.workflows import fitting, labelling, storing, updating
+from dask_isc.workflows import delivering, fitting, labelling, storing, updating
 
 
 class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, LivingModel):
     """Spectral clustering on a graph of representatives, which rows can be added to and taken from.
 
-    `X` is a NumPy, Dask or Zarr array, a numeric frame, or the path or URL of a Zarr store or `.npy` file. Lazy
-    input gives Dask arrays. A row with a missing value, or far outside all that was seen, gets the label -1.
+    `X` is an array (NumPy, sparse, Dask or Zarr), an AnnData, an xarray object, a frame, some texts or a network; or
+    the path, URL or glob of such files, or a list of them. Results come in the input's kind, and are lazy if it is. A
+    row with a missing value, or far outside all that was seen, gets the label -1.
 
     Parameters
     ----------
     n_clusters : int or "auto"
         The count at `fit`. Updates may change it.
-    metric : {"euclidean", "cosine", "correlation"}
+    metric : {"euclidean", "cosine", "correlation", "mahalanobis", "jaccard"}
     min_cluster_size : int, optional
         Smaller groups join their nearest cluster. By default 20 rows, or less when rows are few.
     n_representatives : int, optional
         By default about 2,048, more for many clusters, and every row when there are up to 3,000.
+    prepare : Preparation, optional
+        Imputation, scaling, reduction and the like. By default raw counts and wide rows are recognised and prepared.
+    key : str, optional
+        The matrix within an AnnData or a Zarr group, such as "obsm/X_pca", or the variable within a Dataset.
+    features, exclude : str or list of str, optional
+        The columns or genes to use, and those to leave out. For a cube, `features` names dimensions.
+    mask : str, optional
+        A cube's cloud or scene-class variable, and perhaps the values that hide a pixel, as in "SCL=3,8,9".
+    batch_key : str, optional
+        The column that names each row's donor, whose effect is then corrected; or "file".
+    transpose : bool
+        Cluster the columns: the cells of a table of genes by cells, or the genes of an AnnData.
+    graph : bool
+        The input is a network's adjacency matrix or list of edges.
+    allow_mismatch : bool
+        Accept later input with genes missing or duplicated.
     evolve : bool
         Whether updates may add, split, merge and end clusters.
     upkeep : Upkeep, optional
@@ -51,6 +69,8 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
     n_clusters_ : int
     cluster_ids_ : array of shape (n_clusters_,)
         The ids in use, which name the columns of `predict_proba`. `fit` numbers them from 0, largest first.
+    preparation_ : list of str
+        How the first input was read and prepared.
     changes_ : list of Change
         What the last call did to the clusters.
     """
@@ -61,17 +81,24 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return like(self._fit(X, sample_weight), self.labels_)
+        return self._of_fit(X, sample_weight, labelling.LABEL)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return like(self._fit(X, sample_weight), self._held(labelling.EMBEDDING))
+        return self._of_fit(X, sample_weight, labelling.EMBEDDING)
+
+    def _of_fit(self, X: Any, sample_weight: Any, result: labelling.Result) -> Any:
+        source = self._fit(X, sample_weight)
+        if delivering.wants_series(source, result):
+            return self._new(X, result)
+        return delivering.in_kind(source, result, self._held_rows(result))
 
     def _fit(self, X: Any, sample_weight: Any) -> Source:
-        settings, source = self._settings(), self._source(X, sample_weight, first=True)
+        request = self._request()
+        source = self._source(X, sample_weight, request)
         # A new folder, so that the last fit's is freed unless a lazy result may still need it.
         self.__dict__.pop("_folder", None)
         site = self._site(source.lazy)
-        self._begin(updating.within_window(fitting.fit(source, settings, site), site), X)
+        self._begin(updating.within_window(fitting.fit(source, request, site), site))
         return source
 
     def predict(self, X: Any) -> Any:
@@ -92,7 +119,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
 
     def score(self, X: Any, y: Any = None) -> float:
         """The rows' mean confidence, with 0 for those labelled -1. It cannot choose `n_clusters`: one scores best."""
-        return float(self._new(X, labelling.CONFIDENCE).mean(dtype="float64"))
+        return float(self._new(X, labelling.CONFIDENCE).astype("float64").mean())
 
     @property
     def labels_(self) -> Any:
@@ -135,6 +162,8 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
             metric=settings.metric,
             min_cluster_size=settings.min_cluster_size,
             n_representatives=settings.n_representatives,
+            prepare=None if model.recipe.preparation == Preparation() else model.recipe.preparation,
+            **{option: getattr(model.reading, option) for option in READING},
             evolve=settings.evolve,
             upkeep=None if settings.upkeep == Upkeep() else settings.upkeep,
             random_state=settings.seed,
@@ -146,6 +175,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 

@@ -1,4 +1,4 @@
-"""Dask arrays and frames, in whatever chunks they come."""
+"""Dask arrays, in whatever chunks they come."""
 
 import math
 from typing import Any
@@ -6,29 +6,34 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.task_spec import List, Task, TaskRef
+from scipy import sparse
 
+from dask_isc.features.preparation import Nature
 from dask_isc.sources.base import Block, Source, block_rows, check_matrix, stacked
-from dask_isc.sources.memory import check_columns
+
+_USUAL_DENSITY = 0.1
 
 
 def from_dask(data: Any) -> Source:
-    if hasattr(data, "to_dask_array"):
-        if data.ndim == 2:
-            check_columns(data)
-        data = data.astype(np.float64).to_dask_array()
     check_matrix(data.shape, data.dtype)
-    if not isinstance(data._meta, np.ndarray):
-        raise TypeError(f"The chunks are of type {type(data._meta).__name__}. Only dense NumPy chunks are supported.")
+    if not isinstance(data._meta, np.ndarray) and not sparse.issparse(data._meta):
+        raise TypeError(f"The chunks are of type {type(data._meta).__name__}, and must be NumPy's or SciPy's.")
 
+    # How full sparse chunks are is not known until they are read.
+    nature = Nature(stored_values=_USUAL_DENSITY * data.shape[1] if sparse.issparse(data._meta) else None)
     keys, sizes = data.__dask_keys__(), data.chunks[0]
     known = not math.isnan(data.shape[0])
     blocks, start = [], 0
-    for run in _runs(sizes, block_rows(data.shape[1])) if known else [[at] for at in range(len(sizes))]:
+    for run in (
+        _runs(sizes, block_rows(max(1, int(nature.stored_values or data.shape[1]))))
+        if known
+        else [[at] for at in range(len(sizes))]
+    ):
         chunks = List(*(List(*map(TaskRef, keys[at])) for at in run))
         n_rows = sum(sizes[at] for at in run) if known else None
         blocks.append(Block(Task(None, _assemble, chunks), start if known else None, n_rows))
         start += n_rows or 0
-    return Source(blocks, data.shape[1], data.dtype, lazy=True, local=False, graph=graph_of(data), chunks=sizes)
+    return Source(blocks, data.shape[1], data.dtype, True, False, graph_of(data), chunks=sizes, nature=nature)
 
 
 def graph_of(array: da.Array) -> dict[Any, Any]:
@@ -48,5 +53,6 @@ def _runs(sizes: tuple[int, ...], most: int) -> list[list[int]]:
     return runs
 
 
-def _assemble(chunks: list[list[np.ndarray]]) -> np.ndarray:
-    return stacked([stacked(row, axis=1) for row in chunks])
+def _assemble(chunks: list[list[Any]]) -> Any:
+    rows = stacked([stacked(row, axis=1) for row in chunks])
+    return sparse.csr_array(rows) if sparse.issparse(rows) else rows

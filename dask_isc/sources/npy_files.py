@@ -1,15 +1,15 @@
 """NumPy's .npy files, read a block at a time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import fsspec
 import numpy as np
 from dask.task_spec import Task
 
 from dask_isc.core.compiled import spans
-from dask_isc.sources.base import Block, Origin, Source, block_rows, check_matrix
-from dask_isc.sources.locations import public, resolved
+from dask_isc.sources.base import Block, Source, block_rows, check_matrix
+from dask_isc.sources.locations import public
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _Layout:
     offset: int
 
 
-def from_npy(url: str) -> Source:
+def from_npy(url: str, transpose: bool) -> Source:
     with fsspec.open(url, "rb") as file:
         try:
             old = np.lib.format.read_magic(file) == (1, 0)
@@ -30,6 +30,8 @@ def from_npy(url: str) -> Source:
             raise ValueError(f"{public(url)} is not a .npy file: {error}") from None
         layout = _Layout(url, *header, file.tell())
         size = file.seek(0, 2)
+    if transpose:
+        layout = replace(layout, shape=layout.shape[::-1], by_column=not layout.by_column)
     check_matrix(layout.shape, layout.dtype)
     if size < layout.offset + math.prod(layout.shape) * layout.dtype.itemsize:
         raise ValueError(f"{public(url)} is cut short: its {size:,} bytes cannot hold an array of {layout.shape}.")
@@ -38,7 +40,7 @@ def from_npy(url: str) -> Source:
         for span in spans(layout.shape[0], block_rows(layout.shape[1]))
     ]
     local = url.startswith("memory://")
-    return Source(blocks, layout.shape[1], layout.dtype, lazy=True, local=local, origin=Origin(public(resolved(url))))
+    return Source(blocks, layout.shape[1], layout.dtype, lazy=True, local=local)
 
 
 def _read(layout: _Layout, start: int, stop: int) -> np.ndarray:

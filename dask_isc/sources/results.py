@@ -1,23 +1,24 @@
 """Results on disk. They are written beside their place and moved there when whole."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 from uuid import uuid4
 
 import fsspec
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec
 
 from dask_isc.core.label import Verdict
 from dask_isc.core.status import Status
-from dask_isc.sources.locations import contains, public, require_visible
+from dask_isc.sources.grids import Grid
+from dask_isc.sources.locations import can_see, contains, public
 
 RECORD = np.dtype([("label", "i4"), ("confidence", "f4"), ("novelty", "f4"), ("status", "u1")])
-ENDINGS = (".zarr", ".csv")
+MAP_ENDINGS = (".tif", ".tiff", ".nc")
+ENDINGS = (".zarr", ".csv", ".tsv", ".parquet", ".h5ad", *MAP_ENDINGS)
 # What a reader gets where a chunk is absent.
-_UNWRITTEN = {"label": -1, "confidence": np.nan, "novelty": np.nan, "status": int(Status.MISSING)}
+UNWRITTEN = {"label": -1, "confidence": np.nan, "novelty": np.nan, "status": int(Status.MISSING)}
+STATUS_FLAGS = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(each.name.lower() for each in Status)}
 
 
 def as_records(verdict: Verdict) -> np.ndarray:
@@ -27,15 +28,23 @@ def as_records(verdict: Verdict) -> np.ndarray:
     return records
 
 
-def check_output(url: str, overwrite: bool, inputs: Iterable[str]) -> None:
-    """Refuse, before any work is done, an output that could not be written or would destroy something."""
-    if not url.lower().endswith(ENDINGS):
+def check_ending(url: str, grid: Grid | None) -> str:
+    ending = "." + url.lower().rpartition(".")[2]
+    if ending not in ENDINGS:
         raise ValueError(f"The ending of {public(url)} picks its format, and must be one of {', '.join(ENDINGS)}.")
+    if ending in MAP_ENDINGS and (grid is None or (len(grid.dims) < 2 and ending != ".nc")):
+        raise ValueError(
+            f"{public(url)} would be a map, but these rows do not fill one grid. Choose another ending, or one batch."
+        )
+    return ending
+
+
+def check_output(url: str, overwrite: bool, inputs: Iterable[str]) -> None:
+    """Refuse, before any work is done, an output that would destroy something."""
     for other in inputs:
         if contains(url, other) or contains(other, url):
             raise ValueError(f"The output {public(url)} overlaps {public(other)}. Write it somewhere else.")
-    fs, path = fsspec.url_to_fs(url)
-    if fs.exists(path) and not overwrite:
+    if can_see(url) and not overwrite:
         raise FileExistsError(f"{public(url)} already exists. Choose another name, or replace it with --overwrite.")
 
 
@@ -57,69 +66,13 @@ def staged(url: str) -> Iterator[str]:
                 fs.rm(leftover, recursive=True)
 
 
-def create_arrays(url: str, n_rows: int, chunk: int, dimension: str, zarr_format: Any) -> dict[str, zarr.Array]:
-    """The result's arrays, not yet in a group: until `seal`, nothing opens `url` as if it were whole."""
-    flags = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(each.name.lower() for each in Status)}
-    arrays = {}
-    for name, fill in _UNWRITTEN.items():
-        attributes: dict[str, Any] = dict(flags) if name == "status" else {}
-        if zarr_format == 2:
-            attributes["_ARRAY_DIMENSIONS"] = [dimension]
-        elif name == "label":
-            attributes["_FillValue"] = fill
-        arrays[name] = zarr.create_array(
-            f"{url}/{name}",
-            shape=(n_rows,),
-            chunks=(max(1, chunk),),
-            dtype=RECORD[name],
-            # In format 2, xarray would turn a status equal to the fill value into NaN.
-            fill_value=None if (name, zarr_format) == ("status", 2) else fill,
-            compressors=_compressor(zarr_format),
-            attributes=attributes,
-            dimension_names=[dimension] if zarr_format == 3 else None,
-            zarr_format=zarr_format,
-            config={"write_empty_chunks": True},
-        )
-    return arrays
-
-
-def _compressor(zarr_format: int) -> Any:
-    """Shuffled LZ4: several times quicker than Zarr's default on columns of small numbers, and as small."""
-    if zarr_format == 2:
-        return {"id": "blosc", "cname": "lz4", "clevel": 3, "shuffle": 1}
-    return BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
-
-
-def write_records(output: tuple[str, dict[str, zarr.Array]], records: np.ndarray, start: int) -> None:
-    """Write whole chunks only: Zarr has no locks, and two writers of one chunk lose each other's values."""
-    url, arrays = output
-    require_visible(url)
-    for name, array in arrays.items():
-        array[start : start + len(records)] = np.ascontiguousarray(records[name])
-
-
-def seal(url: str, zarr_format: Any, attributes: dict[str, Any]) -> None:
-    zarr.open_group(url, mode="a", zarr_format=zarr_format, attributes=attributes)
-
-
-def write_csv(url: str, blocks: Iterable[np.ndarray], names: dict[int, str]) -> None:
-    """There is a `name` column if any cluster has one."""
-    import pyarrow as pa  # slow to import, and only this format needs it
-    from pyarrow import compute, csv
-
-    statuses = pa.array([status.name.lower() for status in Status])
-    cells = pa.array(map(_inert, names.values()), pa.string())
-    with fsspec.open(url, "wb") as file:
-        file.write(",".join([*_UNWRITTEN, "name"] if names else _UNWRITTEN).encode() + b"\n")
-        for records in blocks:
-            columns = {name: pa.array(records[name].copy(), from_pandas=True) for name in _UNWRITTEN}
-            columns["status"] = statuses.take(columns["status"])
-            if names:
-                columns["name"] = cells.take(compute.index_in(columns["label"], pa.array(list(names), pa.int32())))
-            options = csv.WriteOptions(include_header=False, quoting_style="needed" if names else "none")
-            csv.write_csv(pa.table(columns), file, options)
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+@contextmanager
+def on_disk(url: str) -> Iterator[str]:
+    """A path for libraries that write only to local files. What is written there ends up at `url`."""
+    if "://" not in url:
+        yield url
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield f"{folder}/result"
+        fs, path = fsspec.url_to_fs(url)
+        fs.put_file(f"{folder}/result", path)

@@ -9,23 +9,41 @@ import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-from dask_isc.features.space import as_floats
 from dask_isc.sources.base import Block, Origin, Source, block_rows, check_matrix
+from dask_isc.sources.conventions import CODING, decoded
 from dask_isc.sources.locations import absolute, public, resolved
 
-# Attributes by which an array says that its stored numbers are not its values.
-_MARKS_MISSING = ("_FillValue", "missing_value", "nodata")
 
-
-def open_zarr(url: str, key: str | None) -> zarr.Array:
-    """The array at `url`; in a group, the one at `key`, or else its only matrix."""
+def open_node(url: str) -> zarr.Array | zarr.Group:
+    # Consolidated metadata may be stale, and one member that Zarr cannot parse would spoil it for all.
+    store: Any = ZipStore(url, mode="r") if url.endswith(".zip") else url
     try:
-        node = zarr.open(ZipStore(url, mode="r") if url.endswith(".zip") else url, mode="r")
+        try:
+            return zarr.open_group(store, mode="r", use_consolidated=False)
+        except (FileNotFoundError, zarr.errors.ContainsArrayError):
+            return zarr.open_array(store, mode="r")
     except (FileNotFoundError, NotADirectoryError):
-        raise ValueError(f"{public(url)} is neither a Zarr store nor a .npy file.") from None
-    if isinstance(node, zarr.Array) and key is not None:
-        raise ValueError(f"{public(url)} is a single array, so it has no key {key!r}.")
-    return node if isinstance(node, zarr.Array) else pick_array(node, key)
+        raise FileNotFoundError(
+            f"This machine sees no Zarr store at {public(url)}, and its ending is not that of another known format."
+        ) from None
+
+
+def _dimensions(array: zarr.Array) -> Any:
+    return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+
+
+def holds_cube(node: zarr.Array | zarr.Group, key: str | None, by_name: bool) -> bool:
+    """Whether xarray should read it: it has named dimensions, and is more than one matrix of rows by features."""
+    if isinstance(node, zarr.Group) and key is not None and "/" in key:
+        return False
+    arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    named = [each for name, each in arrays.items() if _dimensions(each) and (name == key or key not in arrays)]
+    if len(matrices := [each for each in named if each.ndim > 1]) != 1:
+        return bool(matrices)
+    if by_name or matrices[0].ndim > 2:
+        return True
+    dims = _dimensions(matrices[0])
+    return any(dim in arrays for dim in dims) or {*dims} in ({"y", "x"}, {"lat", "lon"})
 
 
 def pick_array(group: zarr.Group, key: str | None) -> zarr.Array:
@@ -33,7 +51,7 @@ def pick_array(group: zarr.Group, key: str | None) -> zarr.Array:
         return found
     members = sorted(group.members(max_depth=None), key=lambda member: member[0])
     matrices = {name: node for name, node in members if isinstance(node, zarr.Array) and node.ndim == 2}
-    # An AnnData store whose X is sparse would otherwise be clustered by a stray matrix, such as its UMAP.
+    # An AnnData store in memory, whose X is sparse, would otherwise be clustered by a stray matrix such as its UMAP.
     if key is None and len(matrices) == 1 and "encoding-type" not in group.attrs:
         return next(iter(matrices.values()))
     problem = "Name the array to read with a key" if key is None else f"The Zarr group has no dense array {key!r}"
@@ -49,8 +67,7 @@ def from_zarr(array: zarr.Array) -> Source:
     edges = pairwise([0, *range(size, array.shape[0], size), array.shape[0]])
     name = f"isc-input-{uuid4().hex}"
     blocks = [Block(Task(None, _read, TaskRef(name), a, b), a, b - a) for a, b in edges]
-    origin = _origin(array)
-    dimensions: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    origin, dimensions = origin_of(array), _dimensions(array)
     return Source(
         blocks,
         array.shape[1],
@@ -64,7 +81,7 @@ def from_zarr(array: zarr.Array) -> Source:
     )
 
 
-def _origin(array: zarr.Array) -> Origin | None:
+def origin_of(array: zarr.Array | zarr.Group) -> Origin | None:
     store = array.store
     if isinstance(store, LocalStore):
         return Origin(resolved(absolute(store.root / array.path)))
@@ -84,23 +101,16 @@ def _read(array: zarr.Array, start: int, stop: int) -> np.ndarray:
         raise FileNotFoundError(
             f"This machine cannot see the input at {public(str(array.store_path))}. Every worker needs the same path."
         ) from None
-    return _decoded(np.asarray(array[start:stop]), array)
+    return decoded(np.asarray(array[start:stop]), _coding(array))
 
 
-def _decoded(stored: np.ndarray, array: zarr.Array) -> np.ndarray:
-    """Apply the CF conventions, which Zarr itself does not."""
-    attrs: dict[str, Any] = dict(array.attrs)
+def _coding(array: zarr.Array) -> dict[str, Any]:
+    attrs: dict[str, Any] = {name: array.attrs[name] for name in CODING if array.attrs.get(name) is not None}
     if isinstance(attrs.get("_FillValue"), str):
         from xarray.backends.zarr import FillValueCoder  # slow to import, and seldom needed
 
         attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
-    marks = [attrs[name] for name in _MARKS_MISSING if attrs.get(name) is not None]
     # In format 2, xarray keeps _FillValue as the store's fill value. Zero is only Zarr's default.
-    if "_ARRAY_DIMENSIONS" in attrs and array.fill_value:
-        marks.append(array.fill_value)
-    values = np.hstack([[], *marks]).astype(array.dtype if array.dtype.kind == "f" else np.float64)
-    if np.isfinite(values).any():
-        stored = as_floats(np.ma.masked_where(np.isin(stored, values), stored))
-    if "scale_factor" in attrs or "add_offset" in attrs:
-        stored = stored * np.float64(attrs.get("scale_factor", 1)) + attrs.get("add_offset", 0)
-    return stored
+    if "_ARRAY_DIMENSIONS" in array.attrs and array.fill_value:
+        attrs.setdefault("_FillValue", array.fill_value)
+    return attrs

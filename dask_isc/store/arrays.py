@@ -60,5 +60,8 @@ def read_arrays(store: ModelStore, version: Version, names: Iterable[str]) -> Ar
 
 
 def part_names(store: ModelStore, version: Version) -> set[str]:
-    pages = read_arrays(store, version, (name for name in version.content["arrays"] if name.startswith("segments/")))
-    return {part["name"] for _, _, *parts in unpaged("segments", pages) for part in parts}
+    pages = read_arrays(
+        store, version, (name for name in version.content["arrays"] if name.startswith(("segments/", "tags/")))
+    )
+    parts = {part["name"] for _, _, *parts in unpaged("segments", pages) for part in parts}
+    return parts | {tag["blob"][0] for tag in unpaged("tags", pages)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from dask_isc.core.linker import Linker
 from dask_isc.core.settings import Settings, Upkeep
 from dask_isc.core.sums import HOMES, Sums
 from dask_isc.core.watch import KeptRows, Watch
+from dask_isc.features.preparation import Preparation
+from dask_isc.features.recipe import STEPS, Recipe
 from dask_isc.features.space import Space
 from dask_isc.sources.base import Origin
-from dask_isc.store.ledger import Batch, Epochs, Ledger, Segment
+from dask_isc.sources.reading import Reading
+from dask_isc.store.ledger import Batch, Epochs, Ledger, Segment, Tag
 from dask_isc.store.model import Model
-from dask_isc.store.parts import Folder, Part
+from dask_isc.store.parts import Blob, Folder, Part
 
 Arrays = dict[str, np.ndarray]
 # Long lists are stored in pages, so that a commit writes only those that changed.
@@ -34,7 +37,8 @@ def summary(model: Model) -> dict[str, Any]:
     return {
         "n_rows": ledger.n_held,
         "n_rows_numbered": ledger.n_rows,
-        "n_features": model.space.n_features,
+        "n_features": model.recipe.n_inputs,
+        "preparation": list(model.recipe.notes),
         "n_clusters": len(clusters.ids),
         "n_representatives": len(model.linker.index),
         "n_batches": sum(not batch.removed for batch in ledger.batches),
@@ -53,6 +57,7 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
     epochs = sorted({part.epoch for part in ledger.parts()} - {ledger.epochs.current})
     facts = {
         "settings": asdict(model.settings),
+        "reading": model.reading.options(),
         "scale": model.space.scale,
         "linker": _plain(linker),
         "next_id": clusters.next_id,
@@ -77,7 +82,8 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
         **_pages("segments", [[each.start, each.n_held, *map(_part_facts, each.parts())] for each in ledger.segments]),
         **_pages("batches", [asdict(batch) for batch in ledger.batches]),
         **_pages("history", [asdict(change) for change in model.history]),
-        **_pages("feature_names", model.feature_names or ()),
+        **_pages("tags", [{**_values(tag), "blob": [tag.blob.name, tag.blob.n_bytes]} for tag in ledger.tags]),
+        **_recipe_arrays(model.recipe),
     }
     return facts, arrays
 
@@ -99,11 +105,16 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
         )
         for each in unpaged("batches", arrays)
     )
+    tags = tuple(
+        Tag(**{**tag, "blob": Blob(tag["blob"][0], tag["blob"][1], folder)}) for tag in unpaged("tags", arrays)
+    )
     epochs = Epochs(facts["epoch"], {int(epoch): table for epoch, table in _under("epochs", arrays).items()})
     changes = unpaged("history", arrays)
     return Model(
         settings,
-        Space(settings.metric, arrays["centre"], facts["scale"]),
+        Reading(**facts["reading"]),
+        _recipe(arrays),
+        Space(arrays["centre"], facts["scale"]),
         Linker(Index(**_under("index", arrays)), **facts["linker"]),
         Sums(_matrix("graph", arrays), arrays["tally"]),
         Clusters(
@@ -112,7 +123,7 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
             names=dict(facts["names"]),
             pinned=frozenset(facts["pinned"]),
         ),
-        Ledger(facts["n_rows"], sum(segment.n_held for segment in segments), segments, batches, epochs),
+        Ledger(facts["n_rows"], sum(segment.n_held for segment in segments), segments, batches, epochs, tags),
         Watch(_matrix("settled", arrays), **_under("watch", arrays), **facts["watch"]),
         waiting=KeptRows(**_under("waiting", arrays)),
         kept=KeptRows(**kept) if (kept := _under("kept", arrays)) else None,
@@ -120,8 +131,37 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
         history=tuple(
             Change(**{**each, "ids": tuple(each["ids"]), "parents": tuple(each["parents"])}) for each in changes
         ),
-        feature_names=tuple(unpaged("feature_names", arrays)) or None,
     )
+
+
+def _recipe_arrays(recipe: Recipe) -> Arrays:
+    """One JSON document, in which each of the steps' arrays is named and not written out."""
+    arrays: Arrays = {}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays[name := f"recipe/{len(arrays)}"] = value
+            return {"array": name}
+        return {"type": type(value).__name__, "fields": _values(value)}
+
+    return {"recipe/steps": _as_bytes(json.dumps(recipe, default=plain)), **arrays}
+
+
+def _recipe(arrays: Arrays) -> Recipe:
+    kinds = {"Recipe": Recipe, "Preparation": Preparation, **STEPS}
+
+    def built(value: dict[str, Any]) -> Any:
+        if value.keys() == {"array"}:
+            return arrays[value["array"]]
+        return kinds[value["type"]](**value["fields"]) if value.keys() == {"type", "fields"} else value
+
+    recipe = json.loads(arrays["recipe/steps"].tobytes(), object_hook=built)
+    features = recipe.features and tuple(recipe.features)
+    return replace(recipe, features=features, words=tuple(recipe.words), notes=tuple(recipe.notes))
+
+
+def _as_bytes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
 
 
 def _values(record: Any) -> dict[str, Any]:
@@ -157,7 +197,7 @@ def _part_facts(part: Part) -> dict[str, Any]:
 
 def _pages(prefix: str, entries: Sequence[Any]) -> Arrays:
     return {
-        f"{prefix}/{at // _PAGE}": np.frombuffer(json.dumps(entries[at : at + _PAGE]).encode(), np.uint8)
+        f"{prefix}/{at // _PAGE}": _as_bytes(json.dumps(entries[at : at + _PAGE]))
         for at in range(0, len(entries), _PAGE)
     }
 

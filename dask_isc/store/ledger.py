@@ -1,15 +1,18 @@
 """Which rows a model holds, where their links are, and which batch each came in."""
 
+import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from dask_isc.core.links import Links
 from dask_isc.core.status import Status
 from dask_isc.sources.base import Origin
-from dask_isc.store.parts import Folder, Part
+from dask_isc.sources.locations import absolute, public, resolved
+from dask_isc.store.parts import Blob, Folder, Part
 
 # A patch may cover this share of a segment, which keeps a row within 32 bytes and the cost of a change amortised.
 _LARGEST_PATCH = 1 / 8
@@ -79,11 +82,22 @@ def in_memory(segments: Iterable[Segment]) -> bool:
 
 
 @dataclass(frozen=True)
+class Tag:
+    """The tags of the rows from `start` to `stop`, as an Arrow table of these `columns`; or with none, their grid."""
+
+    start: int
+    stop: int
+    blob: Blob
+    columns: Sequence[Sequence[str]] = ()
+    named: bool = False
+
+
+@dataclass(frozen=True)
 class Batch:
     """Rows that came together: `n_rows` numbered from `start`, which were those from `first_row` on in their input.
 
     `digest` covers that input up to the batch's end, and `checks` are (start, stop, digest) of a few ranges of it.
-    An `edited` batch has had rows replaced, so its `origin` no longer holds it.
+    An `edited` batch has had rows replaced, so its `origin` no longer holds it. A series of pixels has a `place`.
     """
 
     name: str
@@ -96,6 +110,7 @@ class Batch:
     checks: tuple[tuple[int, int, int], ...] = ()
     edited: bool = False
     removed: bool = False
+    place: str | None = None
 
     @property
     def rows(self) -> range:
@@ -111,29 +126,46 @@ class Ledger:
     segments: tuple[Segment, ...] = ()
     batches: tuple[Batch, ...] = ()
     epochs: Epochs = field(default_factory=Epochs)
+    tags: tuple[Tag, ...] = ()
 
     def parts(self) -> Iterator[Part]:
         return (part for segment in self.segments for part in segment.parts())
 
-    def with_parts(self, change: Callable[[Part], Part]) -> "Ledger":
+    def files(self) -> list[Part | Blob]:
+        return [*self.parts(), *(tag.blob for tag in self.tags)]
+
+    def with_files(self, change: Callable[[Any], Any]) -> "Ledger":
         segments = (
             replace(each, base=change(each.base), patch=each.patch and change(each.patch)) for each in self.segments
         )
-        return replace(self, segments=tuple(segments))
+        tags = tuple(replace(tag, blob=change(tag.blob)) for tag in self.tags)
+        return replace(self, segments=tuple(segments), tags=tags)
 
     def with_segments(self, changed: dict[int, Segment | None]) -> "Ledger":
         """The segments that start at these rows, replaced or dropped."""
         segments = tuple(filter(None, (changed.get(segment.start, segment) for segment in self.segments)))
-        return replace(self, segments=segments, n_held=sum(segment.n_held for segment in segments))
+        ledger = replace(self, segments=segments, n_held=sum(segment.n_held for segment in segments))
+        return replace(ledger, tags=tuple(tag for tag in self.tags if ledger.overlapping(tag.start, tag.stop)))
+
+    def tags_within(self, start: int, stop: int) -> tuple[Tag, ...]:
+        first = bisect_right(self.tags, start, key=lambda tag: tag.stop)
+        return self.tags[first : bisect_right(self.tags, stop - 1, key=lambda tag: tag.start)]
 
     def overlapping(self, start: int, stop: int) -> tuple[Segment, ...]:
         first = bisect_right(self.segments, start, key=lambda segment: segment.stop)
         return self.segments[first : bisect_right(self.segments, stop - 1, key=lambda segment: segment.start)]
 
-    def named(self, name: str) -> list[Batch]:
-        """The batches of that name: several, if their store has grown."""
-        found = [batch for batch in self.batches if batch.name == name and not batch.removed]
+    def ranges(self, batch: str | os.PathLike[str] | None) -> list[range]:
+        """The rows of that batch, or else all."""
+        return [range(self.n_rows)] if batch is None else [each.rows for each in self.named(batch)]
+
+    def named(self, name: str | os.PathLike[str]) -> list[Batch]:
+        """The batches of that name, or else from that file: several, if their store has grown."""
+        held, url = [batch for batch in self.batches if not batch.removed], public(resolved(absolute(name)))
+        found = [batch for batch in held if batch.name == name] or [
+            batch for batch in held if batch.origin and batch.origin.url == url
+        ]
         if not found:
-            names = list(dict.fromkeys(batch.name for batch in self.batches if not batch.removed))
+            names = list(dict.fromkeys(batch.name for batch in held))
             raise ValueError(f"The model holds no batch named {name!r}. Its latest are: {', '.join(names[-10:])}.")
         return found

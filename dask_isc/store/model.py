@@ -10,7 +10,9 @@ from dask_isc.core.links import Links
 from dask_isc.core.settings import Settings
 from dask_isc.core.sums import Sums
 from dask_isc.core.watch import KeptRows, Watch
+from dask_isc.features.recipe import Recipe
 from dask_isc.features.space import Space
+from dask_isc.sources.reading import Reading
 from dask_isc.store.ledger import Ledger
 
 
@@ -24,6 +26,8 @@ class Model:
     """
 
     settings: Settings
+    reading: Reading
+    recipe: Recipe
     space: Space
     linker: Linker
     sums: Sums
@@ -34,7 +38,6 @@ class Model:
     kept: KeptRows | None
     lazy: bool
     history: tuple[Change, ...] = ()
-    feature_names: tuple[str, ...] | None = None
     unsummed: tuple[Links, ...] = ()
 
     def logging(self, changes: Iterable[Change]) -> "Model":

@@ -1,4 +1,4 @@
-"""Runs of rows' links, immutable once written: in memory, or as one Zarr array each in a folder."""
+"""Runs of rows' links and tags, immutable once written: in memory, or as one Zarr array each in a folder."""
 
 import os
 import tempfile
@@ -72,10 +72,8 @@ class Part:
 
     @staticmethod
     def of(links: Links, epoch: int, folder: Folder | None, offsets: np.ndarray | None = None) -> "Part":
-        """A new part. Its name is never used again, so a task that is run twice cannot spoil the first run's."""
         facts = len(links), links.targets.shape[1], links.weight is not None, offsets is not None
-        name = f"{folder.writer if folder else uuid4().hex[:12]}-{uuid4().hex[:16]}"
-        return Part(name, *facts, epoch, held=(links, offsets)).moved_to(folder)
+        return Part(_new_name(folder), *facts, epoch, held=(links, offsets)).moved_to(folder)
 
     @property
     def n_bytes(self) -> int:
@@ -89,17 +87,7 @@ class Part:
     def read(self) -> tuple[Links, np.ndarray | None]:
         if self.held is not None:
             return self.held
-        assert self.folder is not None
-        url = f"{self.folder.url}/{self.name}"
-        try:
-            data = np.asarray(zarr.open_array(url, mode="r", zarr_format=3)[:])
-            if len(data) != self.n_bytes or data[-1] == _ABSENT:
-                raise ValueError("its data is missing")
-        except (FileNotFoundError, ValueError) as error:
-            raise DamagedModelError(
-                f"The rows at {public(url)} cannot be read ({error}). The store is damaged, this version was pruned, "
-                "or this machine cannot see it."
-            ) from None
+        data = _read_bytes(self.folder, self.name, self.n_bytes)
         columns = self._columns()
         ends = np.cumsum([self.n_rows * np.dtype(kind).itemsize * width for kind, width in columns])
         offsets, weight, targets, novelty, strengths, status = (
@@ -116,7 +104,6 @@ class Part:
         links, offsets = self.read()
         if folder is None:
             return replace(self, folder=None, held=(links, offsets))
-        require_visible(folder.url)
         columns = offsets, links.weight, links.targets, links.novelty, links.strengths, links.status
         data = np.concatenate(
             [
@@ -125,13 +112,69 @@ class Part:
                 if values is not None
             ]
         )
-        zarr.create_array(
-            f"{folder.url}/{self.name}",
-            data=data,
-            chunks=data.shape,
-            compressors=Crc32cCodec(),
-            fill_value=_ABSENT,
-            overwrite=True,
-            config={"write_empty_chunks": True},
-        )
+        _write_bytes(folder, self.name, data)
         return replace(self, folder=folder, held=None)
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Any other bytes that go with a run of rows."""
+
+    name: str
+    n_bytes: int
+    folder: Folder | None = None
+    held: np.ndarray | None = None
+
+    @staticmethod
+    def of(data: np.ndarray, folder: Folder | None) -> "Blob":
+        ended = np.concatenate([np.ascontiguousarray(data).reshape(-1).view(np.uint8), np.zeros(1, np.uint8)])
+        return Blob(_new_name(folder), len(ended), held=ended).moved_to(folder)
+
+    def read(self) -> np.ndarray:
+        return self._ended()[:-1]
+
+    def _ended(self) -> np.ndarray:
+        return _read_bytes(self.folder, self.name, self.n_bytes) if self.held is None else self.held
+
+    def moved_to(self, folder: Folder | None) -> "Blob":
+        if folder is None:
+            return replace(self, folder=None, held=self._ended())
+        _write_bytes(folder, self.name, self._ended())
+        return replace(self, folder=folder, held=None)
+
+    def delete(self) -> None:
+        if self.folder is not None:
+            _remove(f"{self.folder.url}/{self.name}")
+
+
+def _new_name(folder: Folder | None) -> str:
+    """Never used again, so a task that is run twice cannot spoil the first run's file."""
+    return f"{folder.writer if folder else uuid4().hex[:12]}-{uuid4().hex[:16]}"
+
+
+def _read_bytes(folder: Folder | None, name: str, n_bytes: int) -> np.ndarray:
+    assert folder is not None
+    url = f"{folder.url}/{name}"
+    try:
+        data = np.asarray(zarr.open_array(url, mode="r", zarr_format=3)[:])
+        if len(data) != n_bytes or data[-1] == _ABSENT:
+            raise ValueError("its data is missing")
+    except (FileNotFoundError, ValueError) as error:
+        raise DamagedModelError(
+            f"The rows at {public(url)} cannot be read ({error}). The store is damaged, this version was pruned, "
+            "or this machine cannot see it."
+        ) from None
+    return data
+
+
+def _write_bytes(folder: Folder, name: str, data: np.ndarray) -> None:
+    require_visible(folder.url)
+    zarr.create_array(
+        f"{folder.url}/{name}",
+        data=data,
+        chunks=data.shape,
+        compressors=Crc32cCodec(),
+        fill_value=_ABSENT,
+        overwrite=True,
+        config={"write_empty_chunks": True},
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dask_isc.core.hashing import DIGEST_RANGE, digest
+from dask_isc.core.hashing import DIGEST_RANGE, digest, fingerprints
 from dask_isc.core.identity import now
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
@@ -15,11 +15,15 @@ from dask_isc.store.ledger import Batch, Ledger
 
 @dataclass(frozen=True)
 class Arrival:
-    """The rows to add. They follow those of the batch `after`, if they are the new rows of a store that has grown."""
+    """The rows to add. They follow those of the batch `after`, if they are the new rows of a store that has grown.
+
+    Pixels that the model holds, now with other dates, are `replacing` their batch.
+    """
 
     source: Source
     name: str | None
     after: Batch | None = None
+    replacing: Batch | None = None
 
     @property
     def needs_digest(self) -> bool:
@@ -40,14 +44,14 @@ class Arrival:
                 [*self.after.checks[:2], blocks[-1]] if self.after else [head, blocks[len(blocks) // 2], blocks[-1]]
             )
             checks, name = tuple(dict.fromkeys(spread)), f"{whole:016x}"  # type: ignore[assignment]
-        n_rows = self.source.n_rows or 0
-        return Batch(self.name or name, ledger.n_rows, n_rows, now(), self.source.origin, self.first_row, whole, checks)
+        facts = ledger.n_rows, self.source.n_rows or 0, now(), self.source.origin, self.first_row, whole, checks
+        return Batch(self.name or name, *facts, place=_place(self.source))
 
 
 def recognise(ledger: Ledger, source: Source, name: str | None, engine: Engine) -> Arrival | Batch:
     """What of `source` is new; or the batch that it was added as, if nothing is."""
     arrival = Arrival(source, name)
-    if not arrival.needs_digest or source.n_rows == 0:
+    if not (arrival.needs_digest or _place(source)) or source.n_rows == 0:
         return arrival
     n_rows, held = source.n_rows or 0, [batch for batch in ledger.batches if not batch.removed]
     namesakes = [batch for batch in held if batch.name == name]
@@ -58,6 +62,10 @@ def recognise(ledger: Ledger, source: Source, name: str | None, engine: Engine) 
             if batch.digest == whole and (source.origin is not None or batch.name == name):
                 return batch
 
+    for batch in reversed(held):
+        same_pixels = batch.place is not None and (batch.place, batch.n_rows) == (_place(source), n_rows)
+        if same_pixels and name in (None, batch.name):
+            return Arrival(source, batch.name, replacing=batch)
     earlier = [batch for batch in held if source.origin is not None and batch.origin == source.origin]
     if earlier and any(passed := checked(earlier[-1], source, engine)):
         last = earlier[-1]
@@ -86,7 +94,7 @@ def checked(batch: Batch, source: Source, engine: Engine) -> list[bool]:
 def digests_of(source: Source, ranges: list[tuple[int, int]], engine: Engine) -> list[int]:
     windows = [source.window(start, stop) for start, stop in ranges]
     items = [
-        (block.rows, start + (block.start or 0))
+        (block.rows if block.prints is None else block.prints, start + (block.start or 0))
         for window, (start, _) in zip(windows, ranges, strict=True)
         for block in window.blocks
     ]
@@ -95,8 +103,15 @@ def digests_of(source: Source, ranges: list[tuple[int, int]], engine: Engine) ->
     return [sum(next(values) for _ in window.blocks) % DIGEST_RANGE for window in windows]
 
 
-def _digest_block(_: None, raw: np.ndarray, start: int) -> int:
-    return digest(as_floats(raw), start)
+def _digest_block(_: None, values: np.ndarray, start: int) -> int:
+    """`values` are rows, or their fingerprints."""
+    return digest(values if values.ndim == 1 else fingerprints(as_floats(values)), start)
+
+
+def _place(source: Source) -> str | None:
+    """Only with dates as features is a pixel one row for good, and only coordinates tell which pixel it is."""
+    grid = source.grid
+    return grid.place if grid and source.nature.series and grid.dims[-1] in grid.coords else None
 
 
 def _end(batch: Batch) -> int:

@@ -20,15 +20,15 @@ def graph_of(model: Model) -> Graph:
     return sharpened(model.linker.graph(model.sums.upper))
 
 
-def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.ndarray, mapper: Mapper) -> Cut:
-    """`sample` (of the rows, as points) is needed only to tell one blob from several."""
+def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.ndarray | None, mapper: Mapper) -> Cut:
+    """`sample` (of the rows, as points) is needed only to tell one blob from several. A network has none."""
     count, fewest, rng = settings.n_clusters, settings.min_cluster_size, settings.rng(2)
     # The links of n rows add up to n only to within their rounding.
     fewest_rows = None if fewest is None else fewest * (1 - 1e-3)
     if count == "auto":
 
         def has_valley() -> bool:
-            return valley_p_value(sample, settings.rng(3)) < LEVEL
+            return sample is None or valley_p_value(sample, settings.rng(3)) < LEVEL
 
         cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):

@@ -1,43 +1,87 @@
-"""The main job: survey, select, link, cut."""
+"""The main job: prepare, survey, select, link, cut."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from dask_isc.core.graph import sharpened
 from dask_isc.core.identity import Change
 from dask_isc.core.select import distinct_rows
-from dask_isc.core.settings import Settings
 from dask_isc.core.survey import Survey
 from dask_isc.core.watch import KeptRows, Watch
+from dask_isc.features.learning import NO_USABLE_ROW, without_learning
+from dask_isc.features.recipe import Recipe
 from dask_isc.sources.base import Source
 from dask_isc.store.ledger import Ledger
 from dask_isc.store.model import Model
 from dask_isc.workflows.batches import Arrival
 from dask_isc.workflows.cutting import cut_graph, first_clusters, within_reach
-from dask_isc.workflows.linking import Wanted, check_memory, link_source
+from dask_isc.workflows.donors import harmonised
+from dask_isc.workflows.linking import Wanted, check_memory, link_source, with_sizes
+from dask_isc.workflows.naming import kept_tags
+from dask_isc.workflows.networks import fit_network
+from dask_isc.workflows.preparing import counted_once, learn_recipe, prepared, staged
+from dask_isc.workflows.request import Request
 from dask_isc.workflows.site import Site
 from dask_isc.workflows.surveying import rows_to_fill, select_from, take_survey, wanted_representatives
 
 
-def fit(source: Source, settings: Settings, site: Site, name: str | None = None, stream: bool = False) -> Model:
-    """The first batch of a `stream` may have too few rows for what the `settings` ask."""
-    site = site.near(source.local)
-    engine, least = site.engine, 1 if stream or settings.n_clusters == "auto" else settings.n_clusters
+def fit(source: Source, request: Request, site: Site) -> Model:
+    site, settings = site.near(source.local), request.settings
     if source.n_rows is not None:
-        _check_count(source.n_rows, source, least, stream)
-    check_memory(source, wanted_representatives(settings), engine)
+        _check_count(source.n_rows, source, request.fewest_rows, request.stream)
+    if request.name is not None and source.parts:
+        raise ValueError("A name is for one batch, and each of several files is a batch. They go by their paths.")
     site.check()
+    if source.network is not None:
+        return _with_history(fit_network(source, request, site))
+    recipe = without_learning(request.preparation, settings.metric, source.nature, source.n_features)
+    if recipe is not None and (model := _fit_by(recipe, source, request, site, learned=False)):
+        return model
+    source = with_sizes(source, site.engine)
+    _check_count(source.n_rows or 0, source, request.fewest_rows, request.stream)
+    recipe = learn_recipe(source, request.preparation, settings, request.stream, site.engine)
+    model = _fit_by(recipe, source, request, site, learned=True)
+    assert model is not None
+    return model
 
-    engine.begin("survey")
-    found, source = take_survey(source, settings, engine)
-    _check_count(found.n_rows, source, least, stream)
-    check_usable(found, least)
+
+def _fit_by(recipe: Recipe, raw: Source, request: Request, site: Site, learned: bool) -> Model | None:
+    """None if the rows turn out to have columns to drop, which a recipe that was not `learned` knows nothing of."""
+    engine, settings, source = site.engine, request.settings, prepared(raw, recipe)
+    check_memory(source, wanted_representatives(settings), engine)
+    digests = any(Arrival(piece, request.name).needs_digest for piece in source.pieces())
+    with staged(source, recipe, site, digests) as source:
+        if request.reading.batch_key is not None:
+            source, recipe = harmonised(source, recipe, request.reading.batch_key, settings, engine)
+        source = counted_once(source, recipe, engine)
+        engine.begin("survey")
+        found, source = take_survey(source, settings, engine)
+        _check_count(found.n_rows, source, request.fewest_rows, request.stream)
+        if not learned and (found.n_usable == 0 or (raw.nature.kind == "raster" and _has_constant(found))):
+            return None
+        check_usable(found, request.fewest_rows)
+        return _with_history(_from_survey(found, source, recipe, request, site, digests))
+
+
+def _has_constant(found: Survey) -> bool:
+    return not np.ptp(found.sample.rows, axis=0).all()
+
+
+def _from_survey(found: Survey, source: Source, recipe: Recipe, request: Request, site: Site, digests: bool) -> Model:
+    engine, settings, stream = site.engine, request.settings, request.stream
     young = found.n_rows < rows_to_fill(settings)
     engine.begin("select")
     with engine.reducer() as mapper:
         space, linker, sample = select_from(found, settings, mapper, stream and not young)
     engine.begin("link")
-    arrival = Arrival(source, name)
-    linked = link_source(source, space, linker, site, Wanted(all_rows=young, digests=arrival.needs_digest))
+    pieces = [piece for piece in source.pieces() if piece.n_rows]
+    inputs = tuple(np.cumsum([0, *(piece.n_rows or 0 for piece in pieces[:-1])]).tolist())
+    linked = link_source(source, space, linker, site, Wanted(all_rows=young, digests=digests, inputs=inputs))
+    ledger = Ledger(0, found.n_rows, linked.segments, tags=kept_tags(source, 0, site))
+    for piece, checks in zip(pieces, linked.digests, strict=True):
+        batch = Arrival(piece, request.name).batch(ledger, checks)
+        ledger = replace(ledger, n_rows=batch.rows.stop, batches=(*ledger.batches, batch))
     engine.begin("cut")
     with engine.reducer() as mapper:
         graph, points = sharpened(linker.graph(linked.sums.upper)), linker.index.points
@@ -46,17 +90,22 @@ def fit(source: Source, settings: Settings, site: Site, name: str | None = None,
 
     return Model(
         settings,
+        request.reading,
+        recipe,
         space,
         linker,
         linked.sums,
         clusters,
-        Ledger(found.n_rows, found.n_rows, linked.segments, (arrival.batch(Ledger(), linked.digests),)),
+        ledger,
         Watch.begun(linked.sums, found.n_rows, provisional=stream and young),
         waiting=KeptRows.none(source.n_features),
         kept=None if linked.rows is None else KeptRows(np.arange(found.n_rows), linked.rows),
         lazy=source.lazy,
-        history=tuple(Change("born", (int(cluster),), (), "found by the first fit") for cluster in clusters.ids),
     )
+
+
+def _with_history(model: Model) -> Model:
+    return model.logging(Change("born", (int(each),), (), "found by the first fit") for each in model.clusters.ids)
 
 
 def _check_count(n_rows: int, source: Source, n_clusters: int, stream: bool) -> None:
@@ -70,11 +119,8 @@ def _check_count(n_rows: int, source: Source, n_clusters: int, stream: bool) -> 
 
 
 def check_usable(found: Survey, n_clusters: int) -> None:
-    if len(empty := np.flatnonzero(found.missing_by_column == found.n_rows)):
-        listed = ", ".join(map(str, empty[:10])) + (", ..." if len(empty) > 10 else "")
-        raise ValueError(f"Every row has a missing value, because column(s) {listed} hold only NaN. Drop them.")
     if found.n_usable == 0:
-        raise ValueError("No row can be used: each has a missing value (NaN), no direction, or a weight of zero.")
+        raise ValueError(NO_USABLE_ROW)
     if len(distinct_rows(found.sample.rows[: 4 * n_clusters])[0]) >= n_clusters:
         return
     distinct = len(distinct_rows(np.concatenate([found.sample.rows, found.suspects.rows]))[0])

@@ -19,6 +19,7 @@ from dask_isc.sources.base import Source
 from dask_isc.sources.results import RECORD, as_records
 from dask_isc.store.ledger import Epochs, Segment, in_memory
 from dask_isc.store.model import Model
+from dask_isc.workflows.donors import with_donors_mapped
 from dask_isc.workflows.linking import check_memory, link_rows
 
 _GAP_ROWS = 2**20
@@ -26,12 +27,13 @@ _GAP_ROWS = 2**20
 
 @dataclass(frozen=True)
 class Result:
-    """One thing that can be said of rows: `of` their links. With a `width`, it has that many columns."""
+    """One thing that can be said of rows: `of` their links. With a `width`, it has that many of `column`."""
 
     name: str
     dtype: Any
     of: Callable[[Links, Clusters], np.ndarray]
     width: Callable[[Clusters], int] | None = None
+    column: str = "column"
 
 
 def _field(name: str, links: Links, clusters: Clusters) -> np.ndarray:
@@ -52,8 +54,8 @@ def _coordinates(links: Links, clusters: Clusters) -> np.ndarray:
 
 LABEL, CONFIDENCE, NOVELTY, STATUS = (Result(name, RECORD[name], partial(_field, name)) for name in RECORD.names or ())
 RECORDS = Result("label", RECORD, _records)
-PROBABILITIES = Result("probabilities", np.float64, _probabilities, lambda clusters: len(clusters.ids))
-EMBEDDING = Result("embed", np.float32, _coordinates, lambda clusters: clusters.embedding.shape[1])
+PROBABILITIES = Result("probabilities", np.float64, _probabilities, lambda clusters: len(clusters.ids), "cluster")
+EMBEDDING = Result("embedding", np.float32, _coordinates, lambda clusters: clusters.embedding.shape[1], "component")
 
 
 @dataclass(frozen=True)
@@ -74,19 +76,12 @@ class Pending:
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def check_features(model: Model, source: Source) -> None:
-    if source.n_features != model.space.n_features:
-        raise ValueError(
-            f"X has {source.n_features} features, but IncrementalSpectralClustering is expecting "
-            f"{model.space.n_features} features as input."
-        )
-
-
 def for_new_rows(model: Model, source: Source, result: Result, engine: Engine) -> Pending:
-    check_features(model, source)
+    """For a `source` as `later_source` gives it."""
     engine = engine.near(source.local)
     if source.lazy:
         check_memory(source, len(model.linker.index), engine)
+    source, _ = with_donors_mapped(source, model, engine)
     shared = model.space, model.linker, model.clusters, result.of
     job = Job(result.name, _of_rows, shared, [(block.rows, block.start) for block in source.blocks], source.graph)
     sizes = tuple(np.nan if block.n_rows is None else block.n_rows for block in source.blocks)

@@ -21,6 +21,7 @@ from dask_isc.store.model import Model
 from dask_isc.workflows import relinking
 from dask_isc.workflows.cutting import cut_graph, embedded_anew, graph_of, within_reach
 from dask_isc.workflows.linking import check_memory, summed
+from dask_isc.workflows.preparing import require_features
 from dask_isc.workflows.relinking import Relinker, Reread
 from dask_isc.workflows.representatives import FEWEST_PER_CLUSTER, consolidated, renumbered
 from dask_isc.workflows.revising import with_local_moves
@@ -30,6 +31,7 @@ from dask_isc.workflows.surveying import rows_to_fill, select_from, take_survey,
 
 def refresh(model: Model, source: Source | None, site: Site) -> Model:
     """From `source`, or else from wherever the rows can be read; failing that, only consolidate."""
+    require_features(model)
     model = summed(model, site.engine)
     reread = readable(model, source, site)
     if not isinstance(reread, str):

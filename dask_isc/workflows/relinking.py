@@ -15,13 +15,14 @@ from dask_isc.core.sums import Sums, total
 from dask_isc.engine.graphs import Job
 from dask_isc.features.space import Space, as_floats
 from dask_isc.sources.base import Block, Source
-from dask_isc.sources.opening import open_source
+from dask_isc.sources.opening import Locations
 from dask_isc.store.ledger import Epochs, Segment, in_memory
 from dask_isc.store.model import Model
 from dask_isc.store.parts import Folder
 from dask_isc.workflows.batches import checked
-from dask_isc.workflows.labelling import check_features
+from dask_isc.workflows.donors import with_donors_mapped
 from dask_isc.workflows.linking import link_rows, with_sizes
+from dask_isc.workflows.preparing import later_source
 from dask_isc.workflows.site import Site
 
 
@@ -54,9 +55,13 @@ def _choice(model: Model, cluster: int | None) -> Choice:
 
 def from_data(model: Model, source: Source, site: Site, cluster: int | None = None) -> Reread:
     """`source` has, in order, every row ever numbered, or those held, or those of `cluster`."""
-    check_features(model, source)
-    ledger, choice = model.ledger, _choice(model, cluster)
     source = with_sizes(source, site.engine.near(source.local))
+    source, _ = with_donors_mapped(source, model, site.engine.near(source.local))
+    return _from_rows(model, source, site, cluster)
+
+
+def _from_rows(model: Model, source: Source, site: Site, cluster: int | None) -> Reread:
+    ledger, choice = model.ledger, _choice(model, cluster)
     held = chosen = [segment.n_held for segment in ledger.segments]
     if cluster is not None:
         job = Job("count", _count_chosen, choice, [(segment,) for segment in ledger.segments])
@@ -94,7 +99,9 @@ def from_kept(model: Model, latest: Source | None = None, cluster: int | None = 
     source = Source(blocks, model.space.n_features, kept.rows.dtype, lazy=False, local=True)
     if latest is not None:
         fresh = ledger.overlapping(first, ledger.n_rows)
-        source = source.followed_by([latest.regrouped([(each.start - first, each.stop - first) for each in fresh])])
+        source = Source.of_parts(
+            [source, latest.regrouped([(each.start - first, each.stop - first) for each in fresh])]
+        )
         segments += fresh
     return _reread(source, segments, _choice(model, cluster), [segment.n_held for segment in segments])
 
@@ -111,13 +118,15 @@ def from_origins(model: Model, site: Site, cluster: int | None = None) -> Reread
         if batch.origin is None or batch.edited:
             return f"batch {batch.name!r} {'has had rows replaced' if batch.edited else 'did not come from a file'}"
         try:
-            source = open_source(batch.origin.url, batch.origin.key)
+            source = later_source(model, Locations([batch.origin.url, *batch.origin.more]), key=batch.origin.key)
+            source = with_sizes(source, site.engine.near(source.local))
         except (OSError, ValueError, ImportError) as error:
             return f"batch {batch.name!r} cannot be read again ({error})"
         if not all(checked(batch, source, site.engine.near(source.local))):
             return f"the rows at {batch.origin.url} are no longer those of batch {batch.name!r}"
-        sources.append(source.window(batch.first_row, batch.first_row + batch.n_rows))
-    return from_data(model, sources[0].followed_by(sources[1:]), site, cluster)
+        source = source.window(batch.first_row, batch.first_row + batch.n_rows)
+        sources.append(with_donors_mapped(source, model, site.engine.near(source.local))[0])
+    return _from_rows(model, Source.of_parts(sources), site, cluster)
 
 
 def _reread(source: Source, segments: Sequence[Segment], choice: Choice, counts: Sequence[int]) -> Reread:

@@ -11,9 +11,8 @@ from dask_isc.sources.locations import resolved
 from dask_isc.store.arrays import part_names, read_arrays, write_arrays
 from dask_isc.store.encoding import decode, encode, summary
 from dask_isc.store.history import prune
-from dask_isc.store.ledger import in_memory
 from dask_isc.store.model import Model
-from dask_isc.store.parts import CHECKSUM_BYTES, Folder, Part
+from dask_isc.store.parts import CHECKSUM_BYTES, Blob, Folder, Part
 from dask_isc.store.versions import DamagedModelError, ModelStore, Version
 from dask_isc.workflows.linking import summed
 from dask_isc.workflows.site import Site
@@ -25,32 +24,30 @@ def open_model(store: ModelStore, number: int | None = None) -> tuple[Model, Ver
     arrays = read_arrays(store, version, version.content["arrays"])
     model = decode(version.content["facts"], arrays, Folder(f"{store.url}/rows"))
     sizes = {path: info["size"] for path, info in store.fs.find(f"{store.path}/rows", detail=True).items()}
-    for part in model.ledger.parts():
+    for part in model.ledger.files():
         path = f"{store.path}/rows/{part.name}"
         if f"{path}/zarr.json" not in sizes or sizes.get(f"{path}/c/0") != part.n_bytes + CHECKSUM_BYTES:
             raise DamagedModelError(f"The model at {store} is damaged: rows/{part.name} is missing or cut short.")
     return model, version
 
 
-def with_parts_moved(model: Model, parts: list[Part], site: Site) -> Model:
+def with_parts_moved(model: Model, parts: list[Part | Blob], site: Site) -> Model:
     """The model with copies of `parts` in the site's folder, or in memory."""
     # Links in this process's memory are written by it, and so are those that are to end up there.
     local = site.folder is None or all(part.held is not None for part in parts)
     site = replace(site, engine=replace(site.engine, client=None)).near(True) if local else site
     site.check()
     moved = {part.name: part for part in site.engine.map(Job("copy", _moved, site.folder, [(part,) for part in parts]))}
-    return replace(model, ledger=model.ledger.with_parts(lambda part: moved.get(part.name, part)))
+    return replace(model, ledger=model.ledger.with_files(lambda part: moved.get(part.name, part)))
 
 
-def _moved(folder: Folder | None, part: Part) -> Part:
+def _moved(folder: Folder | None, part: Part | Blob) -> Part | Blob:
     return part.moved_to(folder)
 
 
 def fetched(model: Model, engine: Engine) -> Model:
     """The model with all its links in memory."""
-    if in_memory(model.ledger.segments):
-        return model
-    return with_parts_moved(model, [part for part in model.ledger.parts() if part.held is None], Site(engine))
+    return with_parts_moved(model, [part for part in model.ledger.files() if part.held is None], Site(engine))
 
 
 @dataclass
@@ -69,7 +66,7 @@ class Transaction:
         present = part_names(store, self.parent) if self.parent else set()
         absent = [
             part
-            for part in model.ledger.parts()
+            for part in model.ledger.files()
             if part.name not in present and not (part.folder and resolved(part.folder.url) == resolved(self.folder.url))
         ]
         with_parts_moved(model, absent, Site(engine, self.folder))

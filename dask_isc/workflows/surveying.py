@@ -15,7 +15,7 @@ from dask_isc.core.settings import Settings
 from dask_isc.core.survey import Candidates, Survey
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
-from dask_isc.features.space import Space, as_floats, refuse_infinities, shaped
+from dask_isc.features.space import Space, as_floats, refuse_infinities
 from dask_isc.sources.base import Source
 from dask_isc.sources.weights import checked_weights
 
@@ -80,8 +80,7 @@ def _survey_blocks(
 def _survey_block(
     settings: Settings, raw: np.ndarray, weight: np.ndarray | None, start: int | None, number: int, quota: int
 ) -> tuple[Survey, int]:
-    raw, weight = as_floats(raw), checked_weights(weight)
-    rows = shaped(raw, settings.metric)
+    rows, weight = as_floats(raw), checked_weights(weight)
     priority = priorities(settings.seed, number << 40 if start is None else start, len(rows))
     if weight is not None:
         priority[weight == 0] = np.inf
@@ -90,11 +89,11 @@ def _survey_block(
         priority[~np.isfinite(rows).all(axis=1)] = np.inf
         probes = survey.lowest(priority, _PROBES)
 
-    space = Space.learn(rows[probes], settings.metric)
-    points = space.place(rows)
+    space = Space.learn(rows[probes])
+    points = space.points(rows)
     distance, typical = survey.local_scales(points, probes)
     unmeasured = np.flatnonzero(~np.isfinite(distance))
-    refuse_infinities(raw, unmeasured, start)
+    refuse_infinities(rows, unmeasured, start)
     priority[unmeasured] = np.inf
     usable = priority < np.inf
     suspects, suspect_reach = survey.find_suspects(distance, typical, usable)
@@ -111,7 +110,6 @@ def _survey_block(
         n_rows=len(rows),
         n_usable=n_usable,
         total_weight=n_usable if weight is None else float(weight[usable].sum(dtype=np.float64)),
-        missing_by_column=np.isnan(raw[unmeasured]).sum(axis=0),
         bar=priority[drawn[quota]] if len(drawn) > quota else np.inf,
         sample=candidates(drawn[:quota]),
         suspects=candidates(suspects[np.argsort(priority[suspects])]),
@@ -121,7 +119,7 @@ def _survey_block(
 def select_from(found: Survey, settings: Settings, mapper: Mapper, stream: bool = False) -> Selection:
     """A `stream` is taken to be the start of many more rows."""
     rng = settings.rng(1)
-    space = Space.learn(found.sample.rows, settings.metric)
+    space = Space.learn(found.sample.rows)
     sample, suspects = (_placed(part, space) for part in (found.sample, found.suspects))
     pool = _pool(sample, suspects, space)
     first, place = select.distinct_rows(pool.rows)
@@ -146,7 +144,7 @@ def select_from(found: Survey, settings: Settings, mapper: Mapper, stream: bool 
 
 
 def _placed(candidates: Candidates, space: Space) -> Candidates:
-    points = space.place(candidates.rows)
+    points = space.points(candidates.rows)
     kept = survey.measurable(points)
     candidates = replace(candidates, rows=points)
     return candidates if kept.all() else candidates.take(kept)
