@@ -43,7 +43,7 @@ def opened(url: str) -> Iterator[Any]:
     with needing(_EXTRA):
         import h5py
     if "://" not in url:
-        with h5py.File(url, "r", locking=False) as root:
+        with h5py.File(url, "r") as root:
             yield root
     else:
         with fsspec.open(url, "rb") as file, h5py.File(file, "r") as root:

@@ -65,12 +65,12 @@ def roles_of(head: pd.DataFrame, reading: Reading, indexed: bool, titles: bool =
         # Beside other features, a column of remarks is not what the user wants clustered.
         usable = ("number", "category") if {"number", "category"} & {*kinds.values()} else ()
         features = [name for name in kinds if reading.features or kinds[name] in (usable or ("prose",))]
-        words = [name for name in features if kinds[name] != "number"]
-        if unused := [f"{name} ({kind})" for name, kind in kinds.items() if name not in set(features)]:
+        words, told = [name for name in features if kinds[name] != "number"], {*features, "row"}
+        if unused := [f"{name} ({kind})" for name, kind in kinds.items() if name not in told]:
             notes.append(f"Carried through, and not clustered: {listed(unused, 30)}. Choose otherwise with `features`.")
         if not features:
             raise ValueError(f"The table has no column to cluster. {' '.join(notes)}".strip())
-    carried = [name for name in columns if name not in set(features)] if len(features) < len(columns) else []
+    carried = list(pd.Index(columns).difference(features, sort=False))
     ids = (name for name in carried if _ID.search(name) or (name == columns[0] and head[name].dtype.kind in "OU"))
     names = None if indexed else next((name for name in ids if head[name].is_unique), None)
     return Roles(features, words, [name for name in carried if name != names], names, indexed, notes)
