@@ -69,7 +69,7 @@ def test_fit_options_reach_the_model():
     zarr.open_group("g.zarr/obsm")
     options = "-k", 2, "--metric", "cosine", "--min-cluster-size", 9, "--representatives", 99, "--seed", 3
     invoke("fit", "g.zarr", "--key", "obsm/X_pca", "--model", "m.zarr", "--name", "atlas", *options)
-    expected = ISC(2, metric="cosine", min_cluster_size=9, n_representatives=99, random_state=3)
+    expected = ISC(2, metric="cosine", min_cluster_size=9, n_representatives=99, random_state=3, key="obsm/X_pca")
     assert load("m.zarr").get_params() == expected.get_params()
     assert load("m.zarr").batches_ == [("atlas", range(12_000))]
 
@@ -144,7 +144,7 @@ def test_the_demo_shows_its_stages_and_listens_on_loopback_only():
         ("fit x.zarr --model new.zarr --out new.txt", "must be one of .zarr, .csv"),
         ("fit x.zarr --model new.zarr --out new.zarr", "overlaps"),
         ("fit x.zarr --model new.zarr -k many", "n_clusters must be"),
-        ("fit x.zarr --model new.zarr --key X", "no key 'X'"),
+        ("fit x.zarr --model new.zarr --key X", "key='X' does not apply"),
         ("fit bad.npy --model new.zarr --out new.csv", "infinity"),
         ("fit bad.npy --model m.zarr --out o.zarr --overwrite", "infinity"),
         ("predict m.zarr x.zarr --out x.zarr --overwrite", "overlaps"),

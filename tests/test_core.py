@@ -11,7 +11,7 @@ from sklearn.metrics import davies_bouldin_score, silhouette_score
 from dask_isc import IncrementalSpectralClustering
 from dask_isc.core import scores
 from dask_isc.core.graph import ROW, sum_links
-from dask_isc.core.hashing import DIGEST_RANGE, digest, priorities
+from dask_isc.core.hashing import DIGEST_RANGE, digest, fingerprints, priorities
 from dask_isc.core.kmeans import seed_centres
 from dask_isc.core.links import Links
 from dask_isc.core.nearest import nearest
@@ -137,8 +137,11 @@ def test_draws_and_digests_do_not_depend_on_chunking(seed, cut):
     rows = np.random.default_rng(seed).random((400, 3), "f4")
     pieces = [priorities(seed, 0, cut), priorities(seed, cut, 400 - cut)]
     np.testing.assert_array_equal(np.concatenate(pieces), priorities(seed, 0, 400))
-    assert (digest(rows[:cut], 0) + digest(rows[cut:], cut)) % DIGEST_RANGE == digest(rows, 0)
-    assert digest(rows[::-1], 0) != digest(rows, 0) != digest(rows[:, ::-1], 0)
+    prints = fingerprints(rows)
+    assert (digest(prints[:cut], 0) + digest(prints[cut:], cut)) % DIGEST_RANGE == digest(prints, 0)
+    assert digest(fingerprints(rows[::-1]), 0) != digest(prints, 0) != digest(fingerprints(rows[:, ::-1]), 0)
+    rows[rows < 0.5] = 0
+    np.testing.assert_array_equal(fingerprints(sparse.csr_array(rows)), fingerprints(rows))
 
 
 @settings(max_examples=50)

@@ -57,6 +57,8 @@ EAGER = {
     "frame": lambda _: pd.DataFrame(X),
     "nullable frame": lambda _: pd.DataFrame(X).astype("Float32"),
     "objects": lambda _: X.astype(object),
+    **{f"sparse {kind}": lambda _, kind=kind: sparse.coo_array(X).asformat(kind) for kind in ("coo", "csr", "csc")},
+    "sparse matrix": lambda _: sparse.lil_matrix(X),
     "strided": lambda _: np.repeat(X, 2, axis=1)[:, ::2],
     "memory map": lambda path: np.load(npy(path, X), mmap_mode="r"),
 }
@@ -70,7 +72,9 @@ def test_every_kind_gives_one_right_label_a_row(kind, tmp_path):
         model.labels_,
         *(getattr(model, name)(data) for name in ("predict", "predict_proba", "transform", "novelty")),
     ]
-    assert all(isinstance(result, da.Array if kind in LAZY else np.ndarray) for result in results)
+    assert all(dask.is_dask_collection(result) == (kind in LAZY) for result in results)
+    in_kind = {"dask frame": dd.Series, "lazy xarray": xr.DataArray, "frame": pd.Series, "nullable frame": pd.Series}
+    assert isinstance(results[1], in_kind.get(kind, da.Array if kind in LAZY else np.ndarray))
     labels, predicted, probabilities, embedding, novelty = dask.compute(*results)
     assert same_partition(Y, labels)
     np.testing.assert_array_equal(predicted, labels)
@@ -145,11 +149,10 @@ BAD_INPUT = [
     (with_value(np.inf), r"infinity \(row 9000, column 3\)"),
     (da.from_array(with_value(-np.inf), chunks=(1000, 5)), r"infinity \(row 9000, column 3\)"),
     (da.from_array(X, chunks=1000)[da.zeros(len(X), chunks=1000) > 0], "0 sample"),
-    (pd.DataFrame({"size": [1.0, 2, 3], "donor": ["a", "b", "c"]}), "Column 'donor' holds text"),
     (np.array([[1, "a"]] * 5, object), "Column 1 holds text"),
     (X.astype(str)[:9], "text"),
     (X.astype(complex), "Complex"),
-    (np.c_[X, np.full(len(X), np.nan)], r"column\(s\) 5 hold only NaN"),
+    (X * np.nan, "missing"),
     (da.zeros((10, 100_001)), "limit is 100,000"),
     (da.zeros((2 * 10**11, 2), chunks=(10**11, 2)), "limit is 100,000,000,000"),
 ]
@@ -170,14 +173,20 @@ def test_bad_rows_for_a_fitted_model():
         model.predict(da.from_array(X[:, :4]))
     with pytest.raises(ValueError, match="infinity"):
         model.predict(with_value(np.inf))
-    with pytest.raises(TypeError, match="Sparse"):
-        model.predict(sparse.csr_array(X))
 
 
-def test_columns_in_another_order_are_refused():
+def test_a_column_with_no_value_is_left_out_and_the_run_says_so():
+    model = ISC(3).fit(np.c_[X, np.full(len(X), np.nan)])
+    assert same_partition(Y, model.labels_)
+    assert "5" in " ".join(model.preparation_)
+
+
+def test_columns_are_matched_by_name():
     frame = pd.DataFrame(X, columns=list("abcde"))
-    with pytest.raises(ValueError, match="same order"):
-        ISC(3).fit(frame).partial_fit(frame[list("bacde")])
+    model = ISC(3).fit(frame)
+    np.testing.assert_array_equal(model.predict(frame[list("edcba")]), model.labels_)
+    with pytest.raises(ValueError, match="lacks.* a"):
+        model.partial_fit(frame.drop(columns="a"))
 
 
 @pytest.mark.parametrize(
@@ -207,7 +216,7 @@ def test_bad_upkeep():
 
 
 def test_bad_files(tmp_path):
-    (tmp_path / "notes.txt").write_text("1 2\n")
+    (tmp_path / "notes.doc").write_text("1 2\n")
     (tmp_path / "text.npy").write_text("1 2 3 4 5 6 7 8\n")
     (tmp_path / "short.npy").write_bytes(npy(tmp_path, X).read_bytes()[:-9])
     np.save(tmp_path / "pickled.npy", np.array([[{}]]))
@@ -216,7 +225,7 @@ def test_bad_files(tmp_path):
     zarr.open_group(tmp_path / "two.zarr")
     for name, message in {
         "absent.zarr": "no file or folder",
-        "notes.txt": "neither a Zarr store nor",
+        "notes.doc": "notes.doc",
         "text.npy": "not a .npy file",
         "short.npy": "cut short",
         "pickled.npy": "not numbers",

@@ -16,8 +16,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from dask_isc import IncrementalSpectralClustering as ISC
 from tests.helpers import blobs, same_partition
 
+FIXED_POINT = "W is in fixed point, so embeddings agree to 1e-3, not 1e-7"
+NO_CLASSIFIER = "The check takes whatever has predict_proba for a classifier; test_inputs.py covers sparse input"
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": "W is in fixed point, so embeddings agree to 1e-3, not 1e-7",
+    "check_sample_weight_equivalence_on_dense_data": FIXED_POINT,
+    "check_sample_weight_equivalence_on_sparse_data": FIXED_POINT,
+    "check_estimator_sparse_array": NO_CLASSIFIER,
+    "check_estimator_sparse_matrix": NO_CLASSIFIER,
 }
 
 
@@ -65,9 +70,10 @@ def test_the_work_folder_is_freed_unless_a_result_may_need_it(client, tmp_path):
     ISC(3, work_dir=tmp_path).fit(rows)
     gc.collect()
     assert not list(tmp_path.iterdir())
-    labels = client.compute(ISC(3, work_dir=tmp_path).fit_predict(rows))
-    gc.collect()
-    assert same_partition(y, labels.result())
+    for options in ({}, {"client": client}):
+        labels = ISC(3, work_dir=tmp_path, **options).fit_predict(rows)
+        gc.collect()
+        assert same_partition(y, client.compute(labels).result())
 
 
 def test_an_unfitted_model_says_so(tmp_path):

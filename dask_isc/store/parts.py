@@ -6,6 +6,7 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import fsspec
@@ -39,6 +40,7 @@ class Folder:
         if "://" not in folder.url:
             Path(folder.url).mkdir(mode=0o700, parents=True)  # other users of the machine have no business in it
         weakref.finalize(folder, _remove, folder.url)
+        _OWNERS[folder.url] = folder
         zarr.create_group(folder.url)
         return folder
 
@@ -47,8 +49,17 @@ class Folder:
         if self.temporary:
             _KEPT.add(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Parts that come back from a worker must refer to the very object whose end deletes the folder."""
+        return _revived, (self.url, self.temporary, self.writer)
+
 
 _KEPT: set[Folder] = set()
+_OWNERS: weakref.WeakValueDictionary[str, Folder] = weakref.WeakValueDictionary()
+
+
+def _revived(url: str, temporary: bool, writer: str) -> Folder:
+    return _OWNERS.get(url) or Folder(url, temporary, writer)
 
 
 def _remove(url: str) -> None:
