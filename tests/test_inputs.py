@@ -75,7 +75,7 @@ def test_every_kind_gives_one_right_label_a_row(kind, tmp_path):
     assert all(dask.is_dask_collection(result) == (kind in LAZY) for result in results)
     in_kind = {"dask frame": dd.Series, "lazy xarray": xr.DataArray, "frame": pd.Series, "nullable frame": pd.Series}
     assert isinstance(results[1], in_kind.get(kind, da.Array if kind in LAZY else np.ndarray))
-    labels, predicted, probabilities, embedding, novelty = dask.compute(*results)
+    labels, predicted, probabilities, embedding, novelty = (dask.compute(result)[0] for result in results)
     assert same_partition(Y, labels)
     np.testing.assert_array_equal(predicted, labels)
     assert (probabilities.shape, embedding.shape, novelty.shape) == ((len(X), 3), (len(X), 3), (len(X),))
@@ -185,7 +185,7 @@ def test_columns_are_matched_by_name():
     frame = pd.DataFrame(X, columns=list("abcde"))
     model = ISC(3).fit(frame)
     np.testing.assert_array_equal(model.predict(frame[list("edcba")]), model.labels_)
-    with pytest.raises(ValueError, match="lacks.* a"):
+    with pytest.raises(ValueError, match=r"missing from the input \('a'\)"):
         model.partial_fit(frame.drop(columns="a"))
 
 

@@ -66,7 +66,7 @@ def preparation(
     scale: Annotated[str, Option(help="auto, none, zscore, minmax or max.")] = "auto",
     select: Annotated[int | None, Option(help="Keep this many columns of the highest variance.")] = None,
     reduce: Annotated[str, Option(help="auto, none, pca or random.")] = "auto",
-    components: Annotated[int | None, Option(help="How many to reduce to. By default 50.")] = None,
+    components: Annotated[int | None, Option(help="How many to reduce to. By default 50, or 30 for counts.")] = None,
     categorical_weight: Annotated[float, Option(help="What categorical columns count for, against numeric.")] = 1.0,
     calendar: Annotated[str | None, Option(metavar="month|DAYS", help="Composite the dates onto a calendar.")] = None,
     spatial: Annotated[int | None, Option(metavar="WIDTH", help="Use each pixel's neighbourhood. Try 9.")] = None,

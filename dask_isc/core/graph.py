@@ -1,6 +1,6 @@
 """W, the graph over the representatives: the sum over rows of z zᵀ, z being a row's links scaled to add up to 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,10 @@ from dask_isc.core.status import Status
 
 # What one row of typical weight adds to W. An int64 then holds 5e11 rows.
 ROW = 2**24
+# An edge whose ends overlap as much as is usual keeps exp(-0.8) of its weight.
+_CONTRAST = 0.8
+_MOST_EXPONENT = 9
+_DENSE_SHARE = 0.15
 
 
 def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_array:
@@ -74,28 +78,67 @@ def _sum_pairs(
 
 @dataclass(frozen=True)
 class Graph:
-    """W as the cut sees it, over the representatives `nodes` that have rows. `rows` is how many each has."""
+    """The `edges` that the cut sees, made from W's `weights` among the representatives `nodes` that have `rows`."""
 
     edges: sparse.csr_array
     rows: np.ndarray
     nodes: np.ndarray
+    weights: sparse.csr_array
 
     def __len__(self) -> int:
         return len(self.nodes)
 
 
 def sharpened(weights: sparse.csr_array) -> Graph:
-    """Weaken the edges that are already weak for their two ends.
+    """Weaken each edge as far as its two ends have other neighbours. W itself stays a plain sum.
 
-    A row's farther links reach across the gaps between clusters. Multiplying each edge by the root of its
-    normalised affinity fades them, and W itself stays a plain sum.
+    Where two curves touch, each side keeps to its own neighbours, so the gap is then cheaper to cut than either curve.
+    In many dimensions no two nodes overlap much, so the exponent follows from the overlap that is usual.
     """
     rows = weights.sum(axis=1)
     nodes = np.flatnonzero(rows > 0)
-    edges = weights[nodes][:, nodes] if len(nodes) < len(rows) else weights.copy()
-    edges.eliminate_zeros()
-    edges.data *= np.sqrt(affinities(edges))
-    return Graph(edges, rows[nodes], nodes)
+    weights = weights[nodes][:, nodes] if len(nodes) < len(rows) else weights.copy()
+    weights.eliminate_zeros()
+    start = np.repeat(np.arange(len(nodes)), np.diff(weights.indptr))
+    apart = -np.log(np.clip(_overlaps(weights, rows[nodes], start), 1e-9, 1))
+    crossing = weights.data * (start != weights.indices)
+    exponent = _CONTRAST / max(apart @ crossing / max(crossing.sum(), 1e-300), _CONTRAST / _MOST_EXPONENT)
+    return Graph(_times(weights, np.exp(-exponent * apart)), rows[nodes], nodes, weights)
+
+
+def gently_sharpened(graph: Graph) -> Graph:
+    """For counting clusters. Sharper edges would make the chance gaps within a thin curve pass for real ones."""
+    return replace(graph, edges=_times(graph.weights, np.sqrt(affinities(graph.weights))))
+
+
+def _times(weights: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((weights.data * factors, weights.indices, weights.indptr), shape=weights.shape)
+
+
+def _overlaps(weights: sparse.csr_array, rows: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """For each edge, the Bhattacharyya coefficient between the random walk's next steps from its two ends."""
+    roots = np.sqrt(weights.data / rows[start]).astype(np.float32)
+    if weights.nnz > _DENSE_SHARE * len(rows) ** 2:
+        table = sparse.csr_array((roots, weights.indices, weights.indptr), shape=weights.shape).toarray()
+        return (table @ table.T)[start, weights.indices].astype(np.float64)
+    return _edge_products(weights.indptr.astype(np.uint64), weights.indices.astype(np.uint32), roots)
+
+
+@kernel
+def _edge_products(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The dot product of the rows at the two ends of each entry."""
+    products, own = np.empty(len(values)), np.zeros(len(indptr) - 1, np.float32)
+    for node in range(len(own)):
+        for edge in range(indptr[node], indptr[node + 1]):
+            own[indices[edge]] = values[edge]
+        for edge in range(indptr[node], indptr[node + 1]):
+            product = 0.0
+            for onward in range(indptr[indices[edge]], indptr[indices[edge] + 1]):
+                product += np.float64(own[indices[onward]]) * values[onward]
+            products[edge] = product
+        for edge in range(indptr[node], indptr[node + 1]):
+            own[indices[edge]] = 0
+    return products
 
 
 def affinities(edges: sparse.csr_array) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from dask_isc.core.choose import FIRST_VECTORS, choose_count
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.cut import cut, split, vectors_needed
-from dask_isc.core.graph import Graph
+from dask_isc.core.graph import Graph, gently_sharpened
 from dask_isc.core.nearest import nearest
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
 
@@ -51,17 +51,16 @@ def cut_automatically(
 ) -> Cut:
     """Cut into as many clusters as the graph shows. Without a clear gap, `has_valley` decides if there is but one."""
     fewest_rows = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
-    points, n_vectors = points[graph.nodes], FIRST_VECTORS
+    gentle, n_vectors = gently_sharpened(graph), FIRST_VECTORS
     while True:
-        spectrum = lowest_eigenpairs(graph.edges, min(len(graph), n_vectors), rng)
-        splits = split(graph, spectrum.vectors, rng, mapper)
-        choice = choose_count(graph, points, splits, spectrum.values, fewest_rows, mapper)
+        spectrum = lowest_eigenpairs(gentle.edges, min(len(graph), n_vectors), rng)
+        splits = split(gentle, spectrum.vectors, rng, mapper)
+        choice = choose_count(gentle, points[graph.nodes], splits, spectrum.values, fewest_rows, mapper)
         if not choice.unfinished or n_vectors >= min(len(graph), _MOST_AUTO_VECTORS):
             break
         n_vectors *= 2
-    if choice.n_clusters == 1 or not (choice.clear or has_valley()):
-        return Cut(np.zeros(len(graph), np.int64), spectrum)
-    return Cut(cut(graph, points, splits, choice.n_clusters, fewest_rows, mapper), spectrum)
+    count = choice.n_clusters if choice.n_clusters > 1 and (choice.clear or has_valley()) else 1
+    return cut_into(graph, points, count, fewest_rows, rng, mapper)
 
 
 def by_size(group: np.ndarray, rows: np.ndarray) -> np.ndarray:

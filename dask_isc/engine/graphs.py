@@ -12,7 +12,9 @@ from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 
 from dask_isc.engine.threads import one_blas_thread
 
-_FAN_IN = 8
+_FIRST_FAN_IN = 8
+# Partial results wait for their fellows at every level, so a narrow tree keeps memory flat.
+_FAN_IN = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def reduce_tree(graph: dict[Any, Any], keys: list[Any], name: str, combine: Call
     """Add tasks that combine the results a few at a time, so that none has inputs that grow with their number."""
     name, level = f"isc-{name}-{uuid4().hex}", 0
     while len(keys) > 1:
-        groups = [keys[at : at + _FAN_IN] for at in range(0, len(keys), _FAN_IN)]
+        fan_in = _FAN_IN if level else _FIRST_FAN_IN
+        groups = [keys[at : at + fan_in] for at in range(0, len(keys), fan_in)]
         keys = [(name, level, at) for at in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
             graph[key] = Task(key, combine, List(*map(TaskRef, group)))

@@ -19,6 +19,8 @@ from dask_isc.features.words import Categories, Text, is_prose
 
 WIDE = 128
 _COMPONENTS = 50
+# Counts are noisy, and their later components blur rare types.
+_COUNT_COMPONENTS = 30
 # Axes that are frozen on fewer rows than this would not suit the rest of a stream.
 FEWEST_STREAM_ROWS = 1000
 _ANGULAR = ("cosine", "correlation")
@@ -96,12 +98,13 @@ def learn(
     method, count = asked.reduce, asked.n_components
     if method == "auto":
         method = "random" if stream and n_rows < FEWEST_STREAM_ROWS else "pca"
-        method = None if of_text or not (count or width > (_COMPONENTS if of_counts else WIDE)) else method
+        method = None if of_text or not (count or width > (_COUNT_COMPONENTS if of_counts else WIDE)) else method
     if metric in _ANGULAR:
         joint.add(Direction(metric == "correlation", stay_sparse=method is not None))
     if method:
         if method == "pca":
-            step = projections.principal(joint.whole_rows(), count or _COMPONENTS, settings.seed)
+            usual = _COUNT_COMPONENTS if of_counts else _COMPONENTS
+            step = projections.principal(joint.whole_rows(), count or usual, settings.seed)
         else:
             step = projections.random(joint.whole_rows(), count or WIDE, settings.rng(11))
         if metric == "correlation":

@@ -41,7 +41,7 @@ class Preparation:
     reduce : {"auto", "pca", "random"} or None
         "auto" reduces rows of more than 128 features.
     n_components : int, optional
-        By default 50; 100 for text, and 128 for a random projection.
+        By default 50; 30 for counts, and 128 for a random projection.
     categorical_weight : float
         What a table's categorical columns count for, against as many numeric ones.
     calendar : "month" or int, optional

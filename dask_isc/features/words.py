@@ -11,7 +11,7 @@ from dask_isc.features.projections import principal
 
 MOST_CATEGORIES = 100
 _MOST_TERMS = 30_000
-_TOPICS = 100
+_TOPICS = 50
 
 
 def is_prose(values: Any) -> bool:
@@ -68,7 +68,12 @@ class Text:
         terms, rarity = fitted.get_feature_names_out().tolist(), fitted.idf_.astype(np.float32)
         rows = _tf_idf(texts, terms, rarity)
         rows = Direction(False, stay_sparse=True)(rows[np.diff(rows.indptr) > 0])
-        return Text(column, terms, rarity, principal(rows, n_topics or _TOPICS, seed, centred=False).matrix)
+        topics = principal(rows, n_topics or _TOPICS, seed, centred=False).matrix
+        # The weakest topics are mostly noise, so each counts for what it has beyond the last, unless none was dropped.
+        energy = np.square(rows @ topics).sum(axis=0)
+        if n_topics is None and len(energy) == _TOPICS and energy.min() < 0.9 * energy.max():
+            topics = topics * np.sqrt(1 - energy.min() / energy.clip(1e-30))
+        return Text(column, terms, rarity, topics)
 
 
 def _tf_idf(texts: Any, terms: list[str], rarity: np.ndarray) -> Any:
