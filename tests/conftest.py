@@ -20,3 +20,8 @@ def client():
 @pytest.fixture(autouse=True)
 def no_ambient_cluster(monkeypatch):
     monkeypatch.delenv("DASK_SCHEDULER_ADDRESS", raising=False)
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

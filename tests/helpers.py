@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import zarr
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
@@ -71,3 +73,20 @@ def graph_of(estimator):
     """W, and whatever else is summed over the rows."""
     sums = summed(estimator._model, Engine()).sums
     return np.vstack([sums.upper.toarray(), sums.tally])
+
+
+def cells(n_each, which=(0, 1, 2), n_genes=300, seed=0, donor=None):
+    """An AnnData of sparse raw counts. Each type has its own marker genes, and each `donor` a factor on every gene."""
+    import anndata
+
+    rng = np.random.default_rng(seed)
+    rates = np.random.default_rng(99).lognormal(-0.5, 0.7, n_genes) * np.ones((8, 1))
+    for kind in range(8):
+        rates[kind, 25 * kind : 25 * kind + 25] *= 8
+    if donor is not None:
+        rates *= np.random.default_rng(donor).lognormal(0, 0.5, n_genes)
+    y = rng.permutation(np.repeat(which, n_each))
+    counts = rng.poisson(rates[y] * rng.lognormal(0, 0.3, (len(y), 1))).astype("f4")
+    obs = pd.DataFrame({"kind": y, "donor": f"donor {donor}"}, pd.Index([f"c{seed}-{at}" for at in range(len(y))], "O"))
+    var = pd.DataFrame(index=pd.Index([f"gene{at}" for at in range(n_genes)], "O"))
+    return anndata.AnnData(sparse.csr_matrix(counts), obs.astype({"donor": "category"}), var)
