@@ -33,7 +33,8 @@ def scene(seed=0, noise=1.0, n_bands=4):
 def series(dates=DATES, seed=0, cloudy=0.3):
     """Three crops that peak in different months. Every pixel is under cloud on the third date."""
     rng, days = np.random.default_rng(seed), dates.dayofyear.to_numpy()[:, None, None]
-    ndvi = np.exp(-(((days - 90 - 90 * FIELDS) / 70) ** 2)) + rng.normal(0, 0.03, (len(dates), HEIGHT, WIDTH))
+    peak, vigour = rng.normal(90 + 90 * FIELDS, 6), rng.normal(0.8, 0.08, FIELDS.shape)
+    ndvi = vigour * np.exp(-(((days - peak) / 100) ** 2)) + rng.normal(0, 0.04, (len(dates), HEIGHT, WIDTH))
     cloud = rng.random(ndvi.shape) < cloudy
     cloud[2] = True
     return xr.Dataset({"ndvi": on_grid(np.where(cloud, -1, ndvi), time=dates), "cloud": on_grid(cloud, time=dates)})
@@ -183,10 +184,11 @@ def test_the_neighbourhood_segments_a_noisy_image_with_no_seams(texture, monkeyp
     assert ari(FIELDS.ravel(), model.labels_.values.ravel()) > 0.8 > 0.6 > ari(
         FIELDS.ravel(), ISC(3).fit_predict(cube).values.ravel()
     )
+    in_one_block = model.labels_
     monkeypatch.setattr(base, "_BLOCK_ROWS", 500)
     monkeypatch.setattr(cubes, "STRIPE", 32)
     monkeypatch.setattr("dask_isc.sources.grids.STRIPE", 32)
-    np.testing.assert_array_equal(model.predict(cube.chunk(y=17, x=23)), model.labels_)
+    np.testing.assert_array_equal(model.predict(cube.chunk(y=17, x=23)), in_one_block)
 
 
 def test_a_raster_on_a_cluster(client):

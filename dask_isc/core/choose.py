@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph
+from dask_isc.core.graph import Graph, between
 from dask_isc.core.merge import merge_pieces
 
 FIRST_VECTORS = 70
@@ -52,6 +52,19 @@ def choose_count(
     at = int(jumps.argmax())
     clear = scores[at + 1] + _NO_ATTACHMENT > _CLEAR_RATIO * (scores[at] + _NO_ATTACHMENT)
     return Choice(int(counts[at]), bool(clear), bool(scores[-1] < _STILL_APART))
+
+
+def most_modular_count(graph: Graph, points: np.ndarray, piece: np.ndarray, fewest_rows: float) -> int:
+    """The count along the merges with the highest modularity. A network has no density, and no dimension to go by."""
+    shares = between(graph.weights, piece, piece.max() + 1) / graph.weights.sum()
+    merges = merge_pieces(graph, points, piece, 1, fewest_rows)
+    modularity = [0.0]
+    for kept, lost in merges.pairs:
+        modularity.append(modularity[-1] + shares[kept, lost] - shares[kept].sum() * shares[lost].sum())
+        shares[kept] += shares[lost]
+        shares[:, kept] += shares[:, lost]
+        shares[lost] = shares[:, lost] = 0
+    return 1 + int(np.count_nonzero(merges.counted[np.argmax(modularity) :]))
 
 
 def _chance_score(eigenvalues: np.ndarray) -> float:

@@ -86,7 +86,8 @@ def _joined(
             if other != node and held[group[other]] + rows[node] <= largest:
                 for probe in range(places.shape[1]):
                     apart += (places[node, probe] - places[other, probe]) ** 2
-                if (score := weights[edge] / (apart * apart * np.sqrt(held[group[other]]))) > best:
+                score = weights[edge] / (apart * apart * np.sqrt(held[group[other]]))
+                if score > best:
                     best, chosen = score, group[other]
         if chosen >= 0:
             group[node], alone[node], alone[chosen] = chosen, False, False

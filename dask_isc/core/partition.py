@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dask_isc.core.choose import FIRST_VECTORS, choose_count
+from dask_isc.core.choose import FIRST_VECTORS, choose_count, most_modular_count
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.cut import cut, split, vectors_needed
 from dask_isc.core.graph import Graph, gently_sharpened
@@ -60,6 +60,17 @@ def cut_automatically(
             break
         n_vectors *= 2
     count = choice.n_clusters if choice.n_clusters > 1 and (choice.clear or has_valley()) else 1
+    return cut_into(graph, points, count, fewest_rows, rng, mapper)
+
+
+def cut_into_communities(
+    graph: Graph, points: np.ndarray, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
+) -> Cut:
+    """Cut a given network into as many clusters as suit its modularity."""
+    spectrum = lowest_eigenpairs(graph.edges, min(len(graph), 2 * FIRST_VECTORS), rng)
+    fewest = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
+    splits = split(graph, spectrum.vectors, rng, mapper)
+    count = int(np.median([most_modular_count(graph, points[graph.nodes], piece, fewest) for piece in splits]))
     return cut_into(graph, points, count, fewest_rows, rng, mapper)
 
 

@@ -98,7 +98,8 @@ def _forest(sample: np.ndarray, seed: int) -> Forest:
     )
     length = table([tree.compute_node_depths() - 1 + _unbuilt_length(tree.n_node_samples) for tree in trees])
     shortest = -np.log2(_FOREST_SCORE) * _unbuilt_length(np.array(fitted.max_samples_))
-    return Forest(np.stack([left, right], axis=-1), column, threshold, length, float(shortest))
+    children = np.stack([left, right], axis=-1, dtype=np.int32)
+    return Forest(children, column.astype(np.int32), threshold, length, float(shortest))
 
 
 def learn_filter(sample: np.ndarray, method: str, seed: int) -> Fences | Thinness | Forest:

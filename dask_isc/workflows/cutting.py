@@ -25,10 +25,13 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.n
     count, fewest, rng = settings.n_clusters, settings.min_cluster_size, settings.rng(2)
     # The links of n rows add up to n only to within their rounding.
     fewest_rows = None if fewest is None else fewest * (1 - 1e-3)
-    if count == "auto":
+    if count == "auto" and sample is None:
+        cut = partition.cut_into_communities(graph, points, fewest_rows, rng, mapper)
+    elif count == "auto":
 
         def has_valley() -> bool:
-            return sample is None or valley_p_value(sample, settings.rng(3)) < LEVEL
+            assert sample is not None
+            return valley_p_value(sample, settings.rng(3)) < LEVEL
 
         cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):
