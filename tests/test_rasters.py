@@ -156,6 +156,17 @@ def test_a_new_date_for_known_pixels_replaces_their_rows_and_keeps_the_ids():
     assert "nothing has changed" in invoke("update", "m.zarr", "x.zarr")
 
 
+def test_a_field_that_changes_on_the_new_date_is_split_off():
+    data = series(cloudy=0)
+    data["ndvi"][11, :20, :20] = 3
+    model = ISC(3, features="time", mask="cloud", prepare=Preparation(calendar="month"))
+    before = model.fit(saved(data.isel(time=slice(11)), "x.zarr")).labels_.values
+    data.isel(time=[11]).to_zarr("x.zarr", append_dim="time", consolidated=False)
+    after = model.partial_fit("x.zarr").labels_.values
+    assert np.mean(after[:20, :20] == 3) > 0.97
+    assert np.mean(after[20:] == before[20:]) > 0.97
+
+
 def test_a_new_scene_is_added_and_pixels_are_removed_by_a_map():
     model = ISC(3).fit(scene())
     assert kinds(model.partial_fit(scene(1), name="june")) == []

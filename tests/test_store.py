@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -67,6 +68,13 @@ def test_a_model_of_format_1_still_opens(tmp_path):
     assert load(tmp_path / "model.zarr", version=1).n_clusters_ == 3
     model.partial_fit(blobs(50, (4,))[0]).remove(batch="first").save(tmp_path / "model.zarr")
     assert load(tmp_path / "model.zarr").cluster_ids_.tolist() == [3, 4]
+
+
+def test_a_model_of_format_1_keeps_its_preparation_and_names(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/data/model-format-1.zip", tmp_path)
+    expected, model = pd.read_csv(tmp_path / "table.csv", index_col="id"), load(tmp_path / "table.zarr")
+    assert model.labels()["label"].to_dict() == expected["label"].to_dict()
+    np.testing.assert_array_equal(model.predict(tmp_path / "table.csv"), expected["label"])
 
 
 def test_a_newer_model_is_refused(path):

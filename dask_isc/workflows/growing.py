@@ -49,9 +49,12 @@ class _Newcomer(NamedTuple):
 
 
 def take_in(
-    model: Model, source: Source, rows: Rows, site: Site, wanted: Wanted, allow_shift: bool
+    model: Model, source: Source, rows: Rows, site: Site, wanted: Wanted, allow_shift: bool, joining: bool = False
 ) -> tuple[Model, Linked]:
-    """The model with `source`, whose rows will be numbered `rows`, in its sums. The ledger has yet to get them."""
+    """The model with `source`, whose rows will be numbered `rows`, in its sums. The ledger has yet to get them.
+
+    If `joining`, new groups join the clusters that they lie by, and only a later revision can part them.
+    """
     engine, buffer_rows = site.engine, model.settings.upkeep.buffer_rows
     wanted = replace(wanted, epoch=model.ledger.epochs.current, strange=max(buffer_rows, _MOST_CANDIDATES))
     engine.begin("link")
@@ -78,6 +81,8 @@ def take_in(
     model = replace(model, sums=model.sums + linked.sums, unsummed=model.unsummed + linked.unsummed)
     if candidates is not None and (newcomers or candidates.stands_for.sum() > linked.n_strange + births.FEWEST_ROWS):
         model = replace(model, watch=replace(model.watch, changed_at_revision=None))
+    if joining:
+        newcomers = [_Newcomer(each.group._replace(apart=False), each.drifted) for each in newcomers]
     if newcomers:
         with engine.reducer():
             model = _with_ids(model, newcomers, linked.sums.tally[DRAWN])

@@ -56,7 +56,7 @@ def _add(model: Model, arrival: Arrival, site: Site, allow_shift: bool) -> tuple
     with staged(arrival.source, model.recipe, site, arrival.needs_digest) as source:
         source, model = with_donors_mapped(source, model, site.engine)
         if (old := arrival.replacing) is not None:
-            model, linked = _replaced(model, Rows.listed(old.rows), source, site, allow_shift, digests=True)
+            model, linked = _replaced(model, Rows.listed(old.rows), source, site, allow_shift, redated=True)
             batch = arrival.batch(replace(model.ledger, n_rows=old.start), linked.digests[0])
             batches = tuple(batch if each.start == old.start else each for each in model.ledger.batches)
             change = Change("replaced", (), (), f"the pixels of batch {batch.name!r} have new dates")
@@ -119,15 +119,16 @@ def replace_rows(
 
 
 def _replaced(
-    model: Model, listed: Rows, source: Source, site: Site, allow_shift: bool, digests: bool = False
+    model: Model, listed: Rows, source: Source, site: Site, allow_shift: bool, redated: bool = False
 ) -> tuple[Model, Linked]:
     if (weight := require_held(model, listed, site)) is not None:
         source = with_weights(source, weight)
     model = summed(model, site.engine)
     homes = model.sums.tally[HOMES]
     model = replace(model, waiting=model.waiting.take(~listed.holds(model.waiting.numbers)))
-    wanted = Wanted(all_rows=model.kept is not None, digests=digests)
-    model, linked = take_in(model, source, listed, site, wanted, allow_shift)
+    wanted = Wanted(all_rows=model.kept is not None, digests=redated)
+    # A new date moves whole clusters, and against their old places a part of one would look like a new group.
+    model, linked = take_in(model, source, listed, site, wanted, allow_shift, joining=redated)
     model = rewrite(model, listed, linked.segments, site)
     batches = tuple(
         replace(batch, edited=True) if len(listed.within(batch.start, batch.rows.stop).numbers) else batch
