@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-formats lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/dask-isc demo --workers 2
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest
+
+# With a newer Python come an anndata and a zarr that write other layouts.
+test-formats: $(VENV)/.installed-test
+	$(BIN)/pytest tests/test_cells.py tests/test_inputs.py tests/test_rasters.py tests/test_tables.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -29,6 +29,17 @@ def leiden(X: np.ndarray, n_clusters: int | None = None) -> np.ndarray:
     return tried[min(tried)]
 
 
+def scanpy_recipe(cells: Any, n_clusters: int | None = None) -> np.ndarray:
+    """From raw counts in an AnnData, as in scanpy's clustering tutorial."""
+    import scanpy
+
+    scanpy.pp.normalize_total(cells)
+    scanpy.pp.log1p(cells)
+    scanpy.pp.highly_variable_genes(cells, n_top_genes=2000)
+    scanpy.pp.pca(cells, 50)
+    return leiden(cells.obsm["X_pca"], n_clusters)
+
+
 def dask_ml_spectral(X: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
     """With a kernel width that suits the data, and the embedding kept so that it is not computed again and again."""
     from dask_ml.cluster import SpectralClustering

@@ -98,7 +98,10 @@ def test_genes_are_matched_by_name():
     np.testing.assert_array_equal(load("m.zarr").predict(shuffled), model.labels_)
     with pytest.warns(UserWarning, match="not unique"):
         doubled = anndata.concat([ADATA, ADATA[:, -2:]], axis=1)
-    for data, message in ((ADATA[:, :-5], "5 of the model's 300 features are missing"), (doubled, "2 of .* duplicated")):
+    for data, message in (
+        (ADATA[:, :-5], "5 of the model's 300 features are missing"),
+        (doubled, "2 of .* duplicated"),
+    ):
         with pytest.raises(ValueError, match=message):
             model.partial_fit(data)
         assert same_partition(Y, load("m.zarr", allow_mismatch=True).predict(data))

@@ -192,8 +192,11 @@ def test_dates_are_appended_with_their_exact_times():
 def test_the_neighbourhood_segments_a_noisy_image_with_no_seams(texture, monkeypatch):
     cube = scene(noise=12)
     model = ISC(3, prepare=Preparation(spatial=5, texture=texture)).fit(cube)
-    assert ari(FIELDS.ravel(), model.labels_.values.ravel()) > 0.8 > 0.6 > ari(
-        FIELDS.ravel(), ISC(3).fit_predict(cube).values.ravel()
+    assert (
+        ari(FIELDS.ravel(), model.labels_.values.ravel())
+        > 0.8
+        > 0.6
+        > ari(FIELDS.ravel(), ISC(3).fit_predict(cube).values.ravel())
     )
     in_one_block = model.labels_
     monkeypatch.setattr(base, "_BLOCK_ROWS", 500)
@@ -210,7 +213,11 @@ def test_a_raster_on_a_cluster(client):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"mask": "fog"}, "mask 'fog' is not in"), ({"features": "depth"}, "dimensions to choose from"), ({"key": "x"}, "no variable 'x'")],
+    [
+        ({"mask": "fog"}, "mask 'fog' is not in"),
+        ({"features": "depth"}, "dimensions to choose from"),
+        ({"key": "x"}, "no variable 'x'"),
+    ],
 )
 def test_bad_names(options, message):
     with pytest.raises(ValueError, match=message):

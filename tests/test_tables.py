@@ -91,7 +91,11 @@ def test_ids_and_labels_are_carried_through(ending):
     table.to_parquet("x.parquet") if ending == "parquet" else table.to_csv(f"x.{ending}", index=False, sep=separator)
     said = invoke("fit", f"x.{ending}", "-k", 3, "--exclude", "site", "--model", "m.zarr", "--out", f"o.{ending}")
     assert "label (a label)" in said
-    out = pd.read_parquet("o.parquet") if ending == "parquet" else pd.read_csv(f"o.{ending}", sep=separator, dtype={"id": str})
+    out = (
+        pd.read_parquet("o.parquet")
+        if ending == "parquet"
+        else pd.read_csv(f"o.{ending}", sep=separator, dtype={"id": str})
+    )
     assert list(out) == ["id", "input_label", "site", "label", "confidence", "novelty", "status"]
     assert (out["id"].tolist(), out["site"].tolist()) == (table["id"].tolist(), table["site"].tolist())
     assert same_partition(Y, out["label"].to_numpy())
@@ -141,7 +145,9 @@ def test_mixed_columns_count_by_their_entropy():
     assert ari(kind, model.labels_) > 0.95
     weights = {coder.column: coder.weight**2 for coder in model._model.recipe.coders}
     assert weights["island"] > 0.99 > 0.15 > weights["odd"]
-    np.testing.assert_array_equal(load("m.zarr").predict(table.assign(island=table["island"].str.upper())), model.labels_)
+    np.testing.assert_array_equal(
+        load("m.zarr").predict(table.assign(island=table["island"].str.upper())), model.labels_
+    )
 
 
 def test_texts():
