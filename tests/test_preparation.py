@@ -73,7 +73,7 @@ def test_scaling(method, tmp_path):
 def test_selection(select, tmp_path):
     model = fitted(X, tmp_path, select=select)
     assert "Selected 2 of 6 features." in model.preparation_
-    assert same_partition(Y, model.predict(X + [0, 0, 50, 50, 50, 50]))
+    assert same_partition(Y, model.predict(X + 50 * (np.arange(6) > 1)))
 
 
 @pytest.mark.parametrize(("reduce", "said"), [("auto", "50 principal"), ("random", "128 random"), (None, "")])
