@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from dask_isc.core.compiled import Mapper
 
@@ -34,7 +34,8 @@ def one_blas_thread() -> Iterator[None]:
     global _users, _limit
     with _lock:
         if _users == 0:
-            _limit = _blas().limit(limits=1)
+            with _from_any_thread():
+                _limit = _blas().limit(limits=1)
         _users += 1
     try:
         yield
@@ -42,7 +43,16 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if _users == 0:
-                _limit.restore_original_limits()
+                with _from_any_thread():
+                    _limit.restore_original_limits()
+
+
+@contextmanager
+def _from_any_thread() -> Iterator[None]:
+    """threadpoolctl heeds only the thread that first set OpenBLAS's limit, and silently ignores the others."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    yield
+    OpenBLASController.clear_controlling_thread(force=True)
 
 
 @cache
