@@ -28,9 +28,14 @@ Y = ADATA.obs["kind"].to_numpy()
 def write(adata, path, zarr_format=3):
     if path.endswith(".h5ad"):
         adata.write_h5ad(path)
-    else:
+    elif hasattr(anndata.settings, "zarr_write_format"):
         with anndata.settings.override(zarr_write_format=zarr_format):
             adata.write_zarr(path)
+    elif zarr_format == 3:
+        adata.write_zarr(path)
+    else:  # a newer anndata writes format 2 only into a group that has it
+        anndata.io.write_elem(zarr.create_group(path, zarr_format=2), "/", adata)
+        zarr.consolidate_metadata(path)
     return path
 
 
