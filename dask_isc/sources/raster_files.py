@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -30,6 +31,17 @@ def open_variables(urls: Sequence[str], kinds: Sequence[str]) -> list[xr.DataArr
     return [image.rename(name) for image, name in zip(images, _band_names(images, stems), strict=True)]
 
 
+def _read_window(url: str, block_info: Any) -> np.ndarray:
+    """Opens the file each time. GDAL keeps what was read from an open one, up to 5% of the whole machine's memory."""
+    import rasterio
+
+    with (
+        warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
+        rasterio.open(url) as file,
+    ):
+        return np.asarray(file.read(window=tuple(block_info[None]["array-location"][1:])))
+
+
 def _tiff(url: str) -> list[xr.DataArray]:
     with needing("rasters"):
         import rasterio
@@ -43,6 +55,7 @@ def _tiff(url: str) -> list[xr.DataArray]:
         width *= max(1, STRIPE // width)
         height *= max(1, min(STRIPE, _CHUNK_VALUES // (width * count)) // height)
         image: Any = rioxarray.open_rasterio(url, chunks=(-1, height, width), lock=False)
+    image.data = da.map_blocks(_read_window, url, chunks=image.chunks, meta=np.empty((0, 0, 0), image.dtype))
     if all(names) and len(set(names)) == count:
         image = image.assign_coords(band=list(names))
     if alpha or len({*zip(scales, offsets, strict=True)}) > 1:
@@ -65,8 +78,6 @@ def _dataset(url: str, kind: str) -> list[xr.DataArray]:
         return [_chunked(each) for each in variables_of(data)]
     node = open_node(url)
     if hasattr(node, "dtype"):
-        import dask.array as da
-
         dims: Any = getattr(node.metadata, "dimension_names", None) or node.attrs["_ARRAY_DIMENSIONS"]
         return [xr.DataArray(da.from_zarr(node), dims=dims, attrs=dict(node.attrs))]
     return variables_of(xr.open_zarr(node.store, group=node.path or None, consolidated=False, **options))
