@@ -8,9 +8,9 @@ from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph, affinities
+from dask_isc.core.graph import Graph, affinities, dimension
 from dask_isc.core.kmeans import kmeans, lloyd
-from dask_isc.core.merge import cut_cost, merge_pieces
+from dask_isc.core.merge import merge_pieces
 from dask_isc.core.nearest import nearest
 from dask_isc.core.refine import refine
 
@@ -18,7 +18,7 @@ _SPLITS = 9
 _LLOYD_STEPS = 10
 _FAINT_AFFINITY = 0.005
 _ISLAND_LEAK = 0.02
-_CLEARLY_WORSE = 1.4
+_USUAL_PULL = 0.3
 
 
 def vectors_needed(count: int) -> int:
@@ -71,9 +71,11 @@ def cut(
     graph: Graph, points: np.ndarray, splits: list[np.ndarray], count: int, fewest_rows: float, mapper: Mapper = map
 ) -> np.ndarray:
     """Each node's cluster, from 0 to `count` - 1: of the cuts that the splits lead to, the one most like the rest."""
+    pull = _pull(graph)
 
     def one_cut(piece: np.ndarray) -> np.ndarray:
-        return refine(graph, renumbered(merge_pieces(graph, points, piece, count, fewest_rows).group), fewest_rows)
+        merges = merge_pieces(graph, points, piece, count, fewest_rows, pull)
+        return refine(graph, renumbered(merges.group), fewest_rows)
 
     def large_clusters(group: np.ndarray) -> int:
         return int(np.count_nonzero(np.bincount(group, graph.rows) >= fewest_rows))
@@ -81,10 +83,16 @@ def cut(
     cuts = list(mapper(one_cut, splits))
     most = max(map(large_clusters, cuts))
     cuts = [group for group in cuts if large_clusters(group) == most]
-    # Most splits can share one mistake, as where two curves cross, so a cut that is clearly worse cannot win.
-    costs = np.array([cut_cost(graph, group) for group in cuts])
-    centrality = agreements(cuts, graph.rows).sum(axis=1)
-    return cuts[int(np.where(costs <= _CLEARLY_WORSE * costs.min() + 1e-12, centrality, -np.inf).argmax())]
+    return cuts[int(agreements(cuts, graph.rows).sum(axis=1).argmax())]
+
+
+def _pull(graph: Graph) -> float:
+    """How far sizes and distances count beside the edges.
+
+    On curves and sheets a gap settles the matter. In more dimensions, and between categories, small groups with a gap
+    around them are so many that they would take every cluster, and leave the bulk of the rows in one.
+    """
+    return 1.0 if graph.categorical else _USUAL_PULL * float(np.clip(2 * (dimension(graph) - 1.9), 0, 1))
 
 
 def agreements(cuts: list[np.ndarray], weights: np.ndarray) -> np.ndarray:

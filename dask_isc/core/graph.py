@@ -15,6 +15,7 @@ ROW = 2**24
 _CONTRAST = 0.8
 _MOST_EXPONENT = 9
 _DENSE_SHARE = 0.15
+_WALKS = 128
 
 
 def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_array:
@@ -78,18 +79,22 @@ def _sum_pairs(
 
 @dataclass(frozen=True)
 class Graph:
-    """The `edges` that the cut sees, made from W's `weights` among the representatives `nodes` that have `rows`."""
+    """The `edges` that the cut sees, made from W's `weights` among the representatives `nodes` that have `rows`.
+
+    If the rows are `categorical`, every two categories have a gap between them.
+    """
 
     edges: sparse.csr_array
     rows: np.ndarray
     nodes: np.ndarray
     weights: sparse.csr_array
+    categorical: bool = False
 
     def __len__(self) -> int:
         return len(self.nodes)
 
 
-def sharpened(weights: sparse.csr_array) -> Graph:
+def sharpened(weights: sparse.csr_array, categorical: bool = False) -> Graph:
     """Weaken each edge as far as its two ends have other neighbours. W itself stays a plain sum.
 
     Where two curves touch, each side keeps to its own neighbours, so the gap is then cheaper to cut than either curve.
@@ -103,7 +108,7 @@ def sharpened(weights: sparse.csr_array) -> Graph:
     apart = -np.log(np.clip(_overlaps(weights, rows[nodes], start), 1e-9, 1))
     crossing = weights.data * (start != weights.indices)
     exponent = _CONTRAST / max(apart @ crossing / max(crossing.sum(), 1e-300), _CONTRAST / _MOST_EXPONENT)
-    return Graph(_times(weights, np.exp(-exponent * apart)), rows[nodes], nodes, weights)
+    return Graph(_times(weights, np.exp(-exponent * apart)), rows[nodes], nodes, weights, categorical)
 
 
 def gently_sharpened(graph: Graph) -> Graph:
@@ -145,6 +150,16 @@ def affinities(edges: sparse.csr_array) -> np.ndarray:
     """For each stored edge, its weight over the geometric mean of its ends' degrees."""
     scale = edges.sum(axis=1) ** -0.5
     return edges.data * np.repeat(scale, np.diff(edges.indptr)) * scale[edges.indices]
+
+
+def dimension(graph: Graph) -> float:
+    """As a random walk feels it: in D dimensions, twice the steps make it 2 ** (D / 2) times less likely to be home."""
+    step, starts = _times(graph.weights, affinities(graph.weights) / graph.weights.data), np.arange(_WALKS)
+    walks = np.zeros((len(graph), _WALKS))
+    walks[starts * len(graph) // _WALKS, starts] = 1
+    early = step @ (step @ walks)
+    late = step @ (step @ early)
+    return float(2 * np.log2(np.median(np.square(early).sum(axis=0) / np.square(late).sum(axis=0))))
 
 
 def between(edges: sparse.csr_array, group: np.ndarray, count: int) -> np.ndarray:

@@ -13,6 +13,8 @@ _VOLUME_POWER = 0.7
 # A graph has far more small subsets than large ones, so some are weakly attached by chance. A piece with this share
 # of an average cluster's volume must be twice as well separated to stay apart.
 _SMALL_SHARE = 0.15
+# Two pieces get half of the pull when merging them would lose this share of the variance, per cluster.
+_SLIGHT_LOSS = 0.1
 
 
 class Merges(NamedTuple):
@@ -28,31 +30,43 @@ class Merges(NamedTuple):
     group: np.ndarray
 
 
-def merge_pieces(graph: Graph, points: np.ndarray, piece: np.ndarray, count: int, fewest_rows: float) -> Merges:
+def merge_pieces(
+    graph: Graph, points: np.ndarray, piece: np.ndarray, count: int, fewest_rows: float, pull: float = 0.0
+) -> Merges:
     """Merge the most firmly attached pieces until `count` are left, each of `fewest_rows` if that can be done.
 
-    Pieces with no edge between them merge last, the closest first.
+    Pieces with no edge between them merge last, the closest first. With a `pull`, those that are small or close count
+    as attached by up to that share of the usual merge's score, whatever their edges.
     """
     n_pieces = piece.max() + 1
     weights = between(graph.edges, piece, n_pieces)
     centres = means(points, graph.rows, piece, np.zeros((n_pieces, points.shape[1])))
     rows = np.bincount(piece, graph.rows, n_pieces)
-    pairs, scores, counted, owner = _merge(weights / weights.sum(), cdist(centres, centres), rows, count, fewest_rows)
-    return Merges(pairs, scores, counted, owner[piece])
+    distance = cdist(centres, centres)
+    variance = np.average(np.square(points - np.average(points, 0, graph.rows)).sum(axis=1), weights=graph.rows)
+    # A network's nodes lie nowhere, and so all equally far apart.
+    loss = (distance**2 / variance if variance > 0 else 2 - 2 * np.eye(n_pieces)) * (count / _SLIGHT_LOSS / rows.sum())
 
+    def merged(floor: float) -> Merges:
+        tables = weights / weights.sum(), distance.copy(), loss.copy(), rows.copy()
+        pairs, scores, counted, owner = _merge(*tables, count, fewest_rows, floor)
+        return Merges(pairs, scores, counted, owner[piece])
 
-def cut_cost(graph: Graph, group: np.ndarray) -> float:
-    """What the merges try to keep low: the weight that leaves each cluster, for its size."""
-    weights = between(graph.edges, group, group.max() + 1) / graph.edges.sum()
-    volume = weights.sum(axis=1)
-    leaving = np.maximum(volume - weights.diagonal(), 0)
-    return float(np.sum(leaving / volume**_VOLUME_POWER * (1 + _SMALL_SHARE / len(volume) / volume)))
+    plain = merged(0.0)
+    return merged(pull * np.median(plain.scores[plain.scores > 0])) if pull and plain.scores.any() else plain
 
 
 @kernel
 def _merge(
-    weights: np.ndarray, distance: np.ndarray, rows: np.ndarray, count: int, fewest_rows: float
+    weights: np.ndarray,
+    distance: np.ndarray,
+    loss: np.ndarray,
+    rows: np.ndarray,
+    count: int,
+    fewest_rows: float,
+    floor: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """`distance` is between the closest pieces of two groups, and `loss` is the scaled square of their centres'."""
     size = len(weights)
     steps = max(0, size - count)
     pairs, scores, counted = np.empty((steps, 2), np.int64), np.empty(steps), np.empty(steps, np.bool_)
@@ -78,20 +92,24 @@ def _merge(
                 if large <= count and min(rows[a], rows[b]) >= fewest_rows:
                     continue
                 score = -distance[b, a]
-                if weights[b, a] > 0:
+                if weights[b, a] > 0 or floor > 0:
                     score = weights[b, a] * damping[a] * damping[b] * (1 + small_volume / min(volume[a], volume[b]))
+                    score += floor / (1 + loss[b, a] * rows[a] * rows[b] / (rows[a] + rows[b]))
                 if score > best:
                     best, kept, lost_at = score, a, at
         lost = alive[lost_at]
         pairs[step, 0], pairs[step, 1] = kept, lost
         scores[step], counted[step] = max(best, 0.0), min(rows[kept], rows[lost]) >= fewest_rows
 
+        share, within = rows[lost] / (rows[kept] + rows[lost]), loss[kept, lost]
         rows[kept] += rows[lost]
         volume[kept] += volume[lost]
         damping[kept] = volume[kept] ** -_VOLUME_POWER
         for other in range(size):
             weights[kept, other] = weights[other, kept] = weights[kept, other] + weights[lost, other]
             distance[kept, other] = distance[other, kept] = min(distance[kept, other], distance[lost, other])
+            joint = (1 - share) * (loss[kept, other] - share * within) + share * loss[lost, other]
+            loss[kept, other] = loss[other, kept] = max(joint, 0.0)
             if owner[other] == lost:
                 owner[other] = kept
         for at in range(lost_at, left - 1):

@@ -64,6 +64,10 @@ class Recipe:
         return any(isinstance(step, Counts) for step in self.numeric)
 
     @property
+    def has_categories(self) -> bool:
+        return any(isinstance(coder, Categories) and coder.weight > 0 for coder in self.coders)
+
+    @property
     def is_costly(self) -> bool:
         """Whether keeping its results is cheaper than a second pass."""
         return not all(isinstance(step, Select | Arcsinh | Scale | Fill | Direction | Fences) for step in self.steps)

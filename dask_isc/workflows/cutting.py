@@ -16,8 +16,10 @@ from dask_isc.core.valley import LEVEL, valley_p_value
 from dask_isc.store.model import Model
 
 
-def graph_of(model: Model) -> Graph:
-    return sharpened(model.linker.graph(model.sums.upper))
+def graph_of(model: Model, among: np.ndarray | None = None) -> Graph:
+    """With `among`, of those representatives alone, which its nodes then count."""
+    weights = model.linker.graph(model.sums.upper)
+    return sharpened(weights if among is None else weights[among][:, among], model.recipe.has_categories)
 
 
 def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.ndarray | None, mapper: Mapper) -> Cut:

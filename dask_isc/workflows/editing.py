@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dask_isc.core.graph import sharpened
 from dask_isc.core.identity import Change
 from dask_isc.core.limits import MOST_CLUSTERS
 from dask_isc.core.merge import merge_pieces
@@ -70,7 +69,7 @@ def split(model: Model, cluster: Any, count: int, source: Source | None, site: S
     if source is not None:
         model = _magnified(model, parent, count, source, site)
     members = np.flatnonzero(model.clusters.of == parent)
-    graph = sharpened(model.linker.graph(model.sums.upper)[members][:, members])
+    graph = graph_of(model, members)
     points = model.linker.index.points[members]
     with site.engine.reducer() as mapper:
         cut = cut_graph(graph, points, model.settings.asking(count), points, mapper)

@@ -84,7 +84,7 @@ def _from_survey(found: Survey, source: Source, recipe: Recipe, request: Request
         ledger = replace(ledger, n_rows=batch.rows.stop, batches=(*ledger.batches, batch))
     engine.begin("cut")
     with engine.reducer() as mapper:
-        graph, points = sharpened(linker.graph(linked.sums.upper)), linker.index.points
+        graph, points = sharpened(linker.graph(linked.sums.upper), recipe.has_categories), linker.index.points
         cut = cut_graph(graph, points, within_reach(settings, graph) if stream else settings, sample, mapper)
         clusters = first_clusters(graph, points, cut, settings)
 

@@ -8,7 +8,7 @@ from dask_isc.core import evidence
 from dask_isc.core.births import FEWEST_ROWS, overdrawn
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.evidence import Evidence
-from dask_isc.core.graph import normalised_cut, sharpened
+from dask_isc.core.graph import normalised_cut
 from dask_isc.core.identity import match
 from dask_isc.core.partition import for_all
 from dask_isc.core.refine import refine
@@ -99,7 +99,7 @@ def _with_second_opinion(model: Model, mapper: Mapper) -> Model:
         return model
     model = replace(model, watch=replace(model.watch, held_at_cut=held))
     free = np.flatnonzero(~np.isin(clusters.of, [*clusters.pinned, *clusters.names]))
-    graph, points = sharpened(model.linker.graph(model.sums.upper)[free][:, free]), model.linker.index.points[free]
+    graph, points = graph_of(model, free), model.linker.index.points[free]
     ids, standing = np.unique(clusters.of[free][graph.nodes], return_inverse=True)
     if len(ids) < 2:
         return model
