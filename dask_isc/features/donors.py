@@ -15,10 +15,10 @@ _ROWS_PER_CENTRE = 30
 _MOST_CENTRES = 100
 _ROUNDS = 12
 # Harmony's σ and θ: how soft the clusters are, and how firmly each is made to hold every donor.
-_SOFTNESS = 0.1
+_SOFTNESS = 0.3
 _DIVERSITY = 2
 # A cluster's own offset counts for half once a donor has this many rows in it, and its usual offset for the rest.
-_PRIOR_ROWS = 3
+_PRIOR_ROWS = 15
 # A new donor may lie this many times as far off as the known ones do. What lies farther is a new type.
 _LEEWAY = 2
 
