@@ -5,8 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dask_isc.core.identity import Change
+    from dask_isc.core.method import Method
     from dask_isc.core.settings import Upkeep
     from dask_isc.core.status import Status
+    from dask_isc.estimators.dbscan import IncrementalDBSCAN
+    from dask_isc.estimators.gate import TendencyGate, TendencyMonitor
+    from dask_isc.estimators.granular import GranularSpectralClustering
+    from dask_isc.estimators.measures import scores, tendency
+    from dask_isc.estimators.search import search
     from dask_isc.estimators.spectral import IncrementalSpectralClustering, load
     from dask_isc.features.preparation import Preparation
     from dask_isc.store.history import prune, rollback, versions
@@ -18,19 +24,35 @@ __all__ = [
     "Change",
     "ConflictError",
     "DamagedModelError",
+    "GranularSpectralClustering",
+    "IncrementalDBSCAN",
     "IncrementalSpectralClustering",
+    "Method",
     "Preparation",
     "ShiftError",
     "Status",
+    "TendencyGate",
+    "TendencyMonitor",
     "Upkeep",
     "load",
     "prune",
     "rollback",
+    "scores",
+    "search",
+    "tendency",
     "versions",
 ]
 
 # Imported on first use: `dask-isc --help` and Dask workers have no need of scikit-learn.
 _HOMES = {
+    "GranularSpectralClustering": "estimators.granular",
+    "IncrementalDBSCAN": "estimators.dbscan",
+    "Method": "core.method",
+    "TendencyGate": "estimators.gate",
+    "TendencyMonitor": "estimators.gate",
+    "scores": "estimators.measures",
+    "tendency": "estimators.measures",
+    "search": "estimators.search",
     "Change": "core.identity",
     "ConflictError": "store.versions",
     "DamagedModelError": "store.versions",

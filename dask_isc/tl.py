@@ -23,6 +23,7 @@ def cluster(
     batch_key: str | None = None,
     key_added: str = "isc",
     copy: bool = False,
+    known_labels: Any = None,
     **params: Any,
 ) -> Any:
     """Cluster the cells of `adata`, or with `transpose=True` its genes.
@@ -42,6 +43,8 @@ def cluster(
     key_added : str
     copy : bool
         Return an annotated copy, and leave `adata` as it is.
+    known_labels : str or array, optional
+        A column of obs, in which some cells have a type. The clusters then take those names.
     **params
         Any other parameter of `IncrementalSpectralClustering`.
     """
@@ -53,17 +56,18 @@ def cluster(
         if copy or model.transpose:
             raise ValueError("copy and transpose need an AnnData object, not a path.")
         check_annotation(absolute(adata), key_added, overwrite=True)
-        return annotate(absolute(adata), key_added, np.asarray(model.fit_predict(adata)), {})
+        labels = np.asarray(model.fit_predict(adata, known_labels=known_labels))
+        return annotate(absolute(adata), key_added, labels, model.cluster_names_)
     if not hasattr(adata, "obsm"):
         raise TypeError(f"adata must be an AnnData or the path of one, not a {type(adata).__name__}.")
 
     of_genes = model.transpose or model.prepare or model.features or model.exclude
     if key is None and not of_genes and "X_pca" in adata.obsm and adata.n_vars > _FEW_VARIABLES:
         model.key = "X_pca"
-    embedding, labels = np.asarray(model.fit_transform(adata)), np.asarray(model.labels_)
+    embedding, labels = np.asarray(model.fit_transform(adata, known_labels=known_labels)), np.asarray(model.labels_)
     adata = adata.copy() if copy else adata
     columns, embeddings = ("var", "varm") if model.transpose else ("obs", "obsm")
-    getattr(adata, columns)[key_added] = as_categories(labels, {})
+    getattr(adata, columns)[key_added] = as_categories(labels, model.cluster_names_)
     getattr(adata, embeddings)[f"X_{key_added}"] = embedding
     plain = {name: value for name, value in model.get_params().items() if isinstance(value, str | int | float)}
     plain["use_rep"] = plain.pop("key", "X")

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from dask_isc import GranularSpectralClustering, IncrementalDBSCAN
 from dask_isc import IncrementalSpectralClustering as ISC
 from tests.helpers import blobs, same_partition
 
@@ -26,7 +27,10 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks([ISC(), ISC(3)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@parametrize_with_checks(
+    [ISC(), ISC(3), GranularSpectralClustering(), IncrementalDBSCAN()],
+    expected_failed_checks=lambda each: EXPECTED_FAILURES if isinstance(each, ISC) else {},
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

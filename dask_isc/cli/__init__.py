@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dask_isc.cli import clustering, edits, stored, updates
+from dask_isc.cli import clustering, edits, measures, stored, updates
 from dask_isc.cli.output import printable
 from dask_isc.store.versions import ConflictError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (clustering, updates, edits, stored):
+for module in (clustering, updates, edits, measures, stored):
     app.add_typer(module.app)
 
 

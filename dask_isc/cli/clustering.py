@@ -62,17 +62,19 @@ def demo(
 
 
 @app.command()
-@inputs.taking(inputs.reading, inputs.preparation)
+@inputs.taking(inputs.reading, inputs.preparation, inputs.method, inputs.told)
 def fit(
     reading: Any,
     preparation: Any,
+    method: Any,
+    told: Any,
     data: options.Input,
     model: Annotated[str, Option(help="Where to save the model. All workers must see this path or URL.")],
     out: options.MaybeOut = None,
     n_clusters: Annotated[
         str, Option("-k", "--n-clusters", metavar="K", help="A number of clusters, or auto.")
     ] = "auto",
-    metric: Annotated[str, Option(help="euclidean, cosine, correlation, mahalanobis or jaccard.")] = "euclidean",
+    metric: options.Metric = "euclidean",
     min_cluster_size: Annotated[int | None, Option(help="Smaller groups join their nearest cluster.")] = None,
     representatives: Annotated[int | None, Option(help="How many. By default about 2,048.")] = None,
     seed: Annotated[int, Option(help="The same seed gives the same labels.")] = 0,
@@ -92,20 +94,23 @@ def fit(
     from dask_isc.workflows.request import Request
 
     count: Any = int(n_clusters) if n_clusters.isdecimal() else n_clusters
-    request = Request(Settings(count, metric, min_cluster_size, representatives, seed), reading, preparation, name)
-    source, destination = request.open(Locations(data)), Destination(out, overwrite, append, obs, data)
+    settings = Settings(count, metric, min_cluster_size, representatives, seed, method=method)
+    request = Request(settings, reading, preparation, name)
+    source, destination = request.open(Locations(data), told.column), Destination(out, overwrite, append, obs, data)
     destination.check(source.grid, model, transposed=reading.transpose)
     with running(scheduler, workers) as run:
-        version = _fit(run, source, request, model, destination)
+        version = _fit(run, source, request, model, destination, told)
     run.report(model, version, [], as_json, out)
 
 
-def _fit(run: "Run", source: "Source", request: "Request", path: str, destination: "Destination") -> "Version":
-    from dask_isc.workflows import fitting, storing
+def _fit(
+    run: "Run", source: "Source", request: "Request", path: str, destination: "Destination", told: Any = None
+) -> "Version":
+    from dask_isc.workflows import storing, telling
     from dask_isc.workflows.site import Site
 
     with storing.transaction(path, None, destination.overwrite) as work:
-        model = fitting.fit(source, request, Site(run.engine, work.folder))
+        model = telling.fit(source, request, told or telling.Told(), Site(run.engine, work.folder))
         version = work.commit(model, "fit", run.engine)
     run.write_held(model, model.ledger.ranges(None), destination, source)
     return version

@@ -75,6 +75,18 @@ def recut(model: options.ModelPath, n_clusters: Count, as_json: options.Json = F
 
 
 @app.command()
+@inputs.taking(inputs.told)
+def guide(told: Any, model: options.ModelPath, as_json: options.Json = False) -> None:
+    """Add must-links, cannot-links or known labels for the rows that the model holds."""
+    from dask_isc.cli.running import change_model
+    from dask_isc.workflows import telling
+
+    if all(each is None for each in told):
+        raise typer.BadParameter("Give --must-link, --cannot-link or --known-labels.")
+    change_model(model, "guide", lambda fitted, site: telling.tell(fitted, told, None, None, site), as_json)
+
+
+@app.command()
 def linkage(model: options.ModelPath, as_json: options.Json = False) -> None:
     """Print the hierarchy above the clusters as a SciPy linkage matrix. Leaf i is the i-th cluster id."""
     from dask_isc.engine.runner import Engine

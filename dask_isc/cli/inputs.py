@@ -2,6 +2,7 @@
 
 import csv
 import inspect
+import os
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 Command = Callable[..., None]
+LABELS_FILE = "a .npy, GeoTIFF or text file with a label for each row, and -1 or nothing where it is unknown."
 Key = Annotated[str | None, Option(help="The matrix or variable within the input, such as obsm/X_pca.")]
 Mask = Annotated[str | None, Option(help="A cloud or scene-class variable, as in cloud or SCL=3,8,9.")]
 Transpose = Annotated[
@@ -91,6 +93,40 @@ def preparation(
         spatial=spatial,
         texture=texture,
     )
+
+
+def method(
+    affinity: Annotated[str, Option(help="The graph: links, neighbours, threshold or gaussian.")] = "links",
+    weighted: Annotated[bool, Option(help="Whether a neighbours or threshold graph has weights.")] = True,
+    neighbours: Annotated[int, Option(help="How many, for --affinity neighbours.")] = 10,
+    threshold: Annotated[float, Option(help="The least similarity, for --affinity threshold.")] = 0.1,
+    min_degree: Annotated[int, Option(help="The fewest edges at a node, for --affinity threshold.")] = 1,
+    sigma: Annotated[float | None, Option(help="The Gaussian similarity's width. By default from the data.")] = None,
+    laplacian: Annotated[str, Option(help="symmetric, random-walk or unnormalised.")] = "symmetric",
+    final: Annotated[str, Option(help="merge, kmeans or hierarchical.")] = "merge",
+    selection: Annotated[str, Option(help="kmeans++ or farthest.")] = "kmeans++",
+    labelling: Annotated[str, Option(help="vote or nearest.")] = "vote",
+) -> Any:
+    from dask_isc.core.method import Method
+
+    return Method(affinity, weighted, neighbours, threshold, min_degree, sigma, laplacian, final, selection, labelling)
+
+
+def told(
+    must_link: Annotated[str | None, Option(metavar="FILE", help="Two row numbers on each line.")] = None,
+    cannot_link: Annotated[str | None, Option(metavar="FILE", help="The same, for rows to keep apart.")] = None,
+    known_labels: Annotated[
+        str | None, Option(metavar="COLUMN|FILE", help=f"A column of INPUT; or {LABELS_FILE}")
+    ] = None,
+) -> Any:
+    from dask_isc.workflows.telling import Told
+
+    if not (must_link or cannot_link or known_labels):
+        return Told()
+    from dask_isc.sources.label_files import read_labels, read_pairs  # slow to import
+
+    labels = read_labels(known_labels) if known_labels and os.path.isfile(known_labels) else known_labels
+    return Told(must_link and read_pairs(must_link), cannot_link and read_pairs(cannot_link), labels)
 
 
 def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -32,3 +32,4 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster. DASK_SCHEDULER_ADDRESS does the same.")
 ]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Run on a new local cluster of N worker processes.")]
+Metric = Annotated[str, Option(help="euclidean, cosine, correlation, mahalanobis or jaccard.")]

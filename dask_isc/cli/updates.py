@@ -25,9 +25,10 @@ def _rule(help: str) -> Any:
 
 
 @app.command()
-@inputs.taking(inputs.later_reading)
+@inputs.taking(inputs.later_reading, inputs.told)
 def update(
     later_reading: dict[str, Any],
+    told: Any,
     model: options.ModelPath,
     data: options.Input,
     out: options.MaybeOut = None,
@@ -54,11 +55,12 @@ def update(
     from dask_isc.cli.running import running
     from dask_isc.store.ledger import Batch
     from dask_isc.store.versions import ModelStore
-    from dask_isc.workflows import storing, updating
+    from dask_isc.workflows import storing, telling, updating
     from dask_isc.workflows.site import Site
 
     before, version = storing.open_model(ModelStore(model))
-    source, destination = inputs.later(before, data, later_reading), Destination(out, overwrite, append, obs, data)
+    source = inputs.later(before, data, {**later_reading, "carry": told.column})
+    destination = Destination(out, overwrite, append, obs, data)
     rules = {
         "window_rows": window_rows,
         "window_batches": window_batches,
@@ -81,8 +83,11 @@ def update(
         destination = destination if new else destination.unfinished(source.grid)
         destination.check(new[0].source.grid if new else source.grid, model, transposed=transposed)
         with storing.transaction(model, version.token) as work:
-            after, batches, changes = updating.add(after, arrivals, Site(run.engine, work.folder), allow_shift)
-            if new:
+            site = Site(run.engine, work.folder)
+            grown, batches, changes = updating.add(after, arrivals, site, allow_shift)
+            after = telling.tell(grown, told, batches, source.grid, site)
+            changes += after.history[len(grown.history) :]
+            if new or after is not grown:
                 version = work.commit(after, f"update {' '.join(batch.name for batch in batches)}", run.engine)
         run.write_held(after, [batch.rows for batch in batches], destination, source)
     added = [batch for batch in batches if batch.start >= before.ledger.n_rows]

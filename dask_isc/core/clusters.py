@@ -29,6 +29,10 @@ class Clusters:
     names: dict[int, str] = field(default_factory=dict)
     pinned: frozenset[int] = frozenset()
 
+    @staticmethod
+    def none() -> "Clusters":
+        return Clusters(np.empty(0, np.int32), np.empty((0, 0), np.float32), np.empty(0), next_id=0)
+
     @cached_property
     def ids(self) -> np.ndarray:
         return np.unique(self.of[self.of >= 0])

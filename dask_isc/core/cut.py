@@ -18,7 +18,7 @@ _SPLITS = 9
 _LLOYD_STEPS = 10
 _FAINT_AFFINITY = 0.005
 _ISLAND_LEAK = 0.02
-_USUAL_PULL = 0.3
+_USUAL_PULL, _CATEGORICAL_PULL = 0.3, 0.6
 
 
 def vectors_needed(count: int) -> int:
@@ -71,7 +71,7 @@ def cut(
     graph: Graph, points: np.ndarray, splits: list[np.ndarray], count: int, fewest_rows: float, mapper: Mapper = map
 ) -> np.ndarray:
     """Each node's cluster, from 0 to `count` - 1: of the cuts that the splits lead to, the one most like the rest."""
-    pull = _pull(graph)
+    pull, graph = _pull(graph), graph.biased()
 
     def one_cut(piece: np.ndarray) -> np.ndarray:
         merges = merge_pieces(graph, points, piece, count, fewest_rows, pull)
@@ -92,7 +92,9 @@ def _pull(graph: Graph) -> float:
     On curves and sheets a gap settles the matter. In more dimensions, and between categories, small groups with a gap
     around them are so many that they would take every cluster, and leave the bulk of the rows in one.
     """
-    return 1.0 if graph.categorical else _USUAL_PULL * float(np.clip(2 * (dimension(graph) - 1.9), 0, 1))
+    if graph.categorical:
+        return _CATEGORICAL_PULL
+    return _USUAL_PULL * float(np.clip(2 * (dimension(graph) - 1.9), 0, 1))
 
 
 def agreements(cuts: list[np.ndarray], weights: np.ndarray) -> np.ndarray:

@@ -81,7 +81,8 @@ def _sum_pairs(
 class Graph:
     """The `edges` that the cut sees, made from W's `weights` among the representatives `nodes` that have `rows`.
 
-    If the rows are `categorical`, every two categories have a gap between them.
+    If the rows are `categorical`, every two categories have a gap between them. The `bias` has what the user knows
+    of pairs; it may be negative, so the spectrum does not see it.
     """
 
     edges: sparse.csr_array
@@ -89,9 +90,13 @@ class Graph:
     nodes: np.ndarray
     weights: sparse.csr_array
     categorical: bool = False
+    bias: sparse.csr_array | None = None
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    def biased(self) -> "Graph":
+        return self if self.bias is None else replace(self, edges=(self.edges + self.bias).tocsr(), bias=None)
 
 
 def sharpened(weights: sparse.csr_array, categorical: bool = False) -> Graph:

@@ -1,5 +1,6 @@
 """Everything said of a row follows from its links, so relabelling never reads the data."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,16 +33,29 @@ def judge(links: Links, cluster_of: np.ndarray) -> Verdict:
 
 def membership(links: Links, column_of: np.ndarray, n_columns: int) -> np.ndarray:
     """The share of each row's links that each cluster holds. It is all zero for a row without a cluster."""
-    shares = _matrix(links, _ballots(links), len(column_of))
+    shares = link_matrix(links, _ballots(links), len(column_of))
     by_cluster = sparse.csr_array((shares.data, column_of[shares.indices], shares.indptr), (len(links), n_columns))
     return np.minimum(by_cluster.toarray(), 1) * (links.status == Status.MEMBER)[:, None]
 
 
 def embed(links: Links, embedding: np.ndarray) -> np.ndarray:
     """The mean of the representatives' coordinates, by each row's links. A row that is not there gets NaN."""
-    coordinates = (_matrix(links, links.strengths, len(embedding)) @ embedding).astype(np.float32)
+    coordinates = (link_matrix(links, links.strengths, len(embedding)) @ embedding).astype(np.float32)
     coordinates[np.isin(links.status, (Status.MISSING, Status.REMOVED))] = np.nan
     return coordinates
+
+
+def by_nearest(links: Links) -> Links:
+    """Each row's first link alone."""
+    return replace(links, targets=links.targets[:, :1], strengths=links.strengths[:, :1])
+
+
+def held_to(links: Links, at: np.ndarray, ids: np.ndarray, cluster_of: np.ndarray) -> Links:
+    """The rows `at` get the clusters `ids`: any that its links would put elsewhere is linked to that cluster alone."""
+    astray = (judge(links.take(at), cluster_of).label != ids) | (cluster_of[links.targets[at, 0]] != ids)
+    own, (known, first) = links.take(at[astray]), np.unique(cluster_of, return_index=True)
+    own.targets[:], own.status[:] = first[np.searchsorted(known, ids[astray])][:, None], Status.MEMBER
+    return links.put(at[astray], own)
 
 
 def _ballots(links: Links) -> np.ndarray:
@@ -58,7 +72,7 @@ def _ballots(links: Links) -> np.ndarray:
     return ballots
 
 
-def _matrix(links: Links, strengths: np.ndarray, size: int) -> sparse.csr_array:
+def link_matrix(links: Links, strengths: np.ndarray, size: int) -> sparse.csr_array:
     shares = strengths / np.maximum(strengths.sum(axis=1, keepdims=True), 1)
     indptr = np.arange(len(links) + 1) * strengths.shape[1]
     return sparse.csr_array((shares.ravel(), links.targets.ravel(), indptr), shape=(len(links), size))

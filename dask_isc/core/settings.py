@@ -1,12 +1,13 @@
 """What the user asked of a model."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
 
 from dask_isc.core.limits import MOST_CLUSTERS, MOST_REPRESENTATIVES, MOST_ROWS
+from dask_isc.core.method import Method
 
 METRICS = ("euclidean", "cosine", "correlation", "mahalanobis", "jaccard")
 
@@ -55,13 +56,13 @@ class Upkeep:
         return any((self.refresh_rows, self.refresh_seconds, self.refresh_drift, self.refresh_worsening))
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value, counts = getattr(self, field.name), field.name.endswith(("_rows", "_batches"))
-            if value is None and field.default is None:
+        for rule in fields(self):
+            value, counts = getattr(self, rule.name), rule.name.endswith(("_rows", "_batches"))
+            if value is None and rule.default is None:
                 continue
             if not isinstance(value, Integral if counts else Real) or not float(value) > 0:
-                raise ValueError(f"{field.name} must be a {'whole ' * counts}number above zero, not {value!r}.")
-            object.__setattr__(self, field.name, (int if counts else float)(float(value)))
+                raise ValueError(f"{rule.name} must be a {'whole ' * counts}number above zero, not {value!r}.")
+            object.__setattr__(self, rule.name, (int if counts else float)(float(value)))
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Settings:
     seed: int
     evolve: bool = True
     upkeep: Upkeep = Upkeep()
+    method: Method = field(default_factory=Method)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.n_clusters, str) and self.n_clusters == "auto"):
@@ -90,6 +92,8 @@ class Settings:
             raise ValueError(f"evolve must be True or False, not {self.evolve!r}.")
         if not isinstance(self.upkeep, Upkeep):
             raise ValueError(f"upkeep must be an Upkeep, not {self.upkeep!r}.")
+        if not isinstance(self.method, Method):
+            raise ValueError(f"method must be a Method, not {self.method!r}.")
 
     def asking(self, n_clusters: int) -> "Settings":
         """The same for another number of clusters, with representatives enough for it."""

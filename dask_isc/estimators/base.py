@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from dask_isc.core.identity import Change
+from dask_isc.core.method import Method
 from dask_isc.core.settings import Settings, Upkeep, whole
 from dask_isc.engine.runner import Engine
 from dask_isc.features.preparation import Preparation
@@ -43,6 +44,7 @@ class ModelHolder(BaseEstimator):
         metric: str = "euclidean",
         min_cluster_size: int | None = None,
         n_representatives: int | None = None,
+        method: Method | None = None,
         prepare: Preparation | None = None,
         key: str | None = None,
         features: str | Sequence[str] | None = None,
@@ -63,6 +65,7 @@ class ModelHolder(BaseEstimator):
         self.metric = metric
         self.min_cluster_size = min_cluster_size
         self.n_representatives = n_representatives
+        self.method = method
         self.prepare = prepare
         self.key = key
         self.features = features
@@ -111,9 +114,11 @@ class ModelHolder(BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
         upkeep = _USUAL_UPKEEP if self.upkeep is None else self.upkeep
-        return Settings(
-            self.n_clusters, self.metric, self.min_cluster_size, self.n_representatives, seed, self.evolve, upkeep
+        sizes, method = (
+            (self.min_cluster_size, self.n_representatives),
+            Method() if self.method is None else self.method,
         )
+        return Settings(self.n_clusters, self.metric, *sizes, seed, self.evolve, upkeep, method)
 
     def _request(self, name: str | None = None, stream: bool = False) -> Request:
         if not isinstance(self.prepare, Preparation | None):
@@ -144,11 +149,13 @@ class ModelHolder(BaseEstimator):
             self._folder = Folder.make_temporary(self.work_dir)
         return Site(self._engine(), self._folder if lazy else None)
 
-    def _source(self, X: Any, sample_weight: Any = None, first: Request | None = None) -> Source:
+    def _source(
+        self, X: Any, sample_weight: Any = None, first: Request | None = None, carry: str | None = None
+    ) -> Source:
         if first is None:
-            source = later_source(self._fitted(), X, **{option: getattr(self, option) for option in _PER_INPUT})
+            source = later_source(self._fitted(), X, carry=carry, **{each: getattr(self, each) for each in _PER_INPUT})
         else:
-            source = first.open(X)
+            source = first.open(X, carry)
         if sample_weight is None:
             return source
         return with_weights(with_sizes(source, self._engine().near(source.local)), sample_weight)

@@ -10,13 +10,23 @@ from dask_isc.core.clusters import color
 from dask_isc.core.identity import Change
 from dask_isc.estimators.base import ModelHolder
 from dask_isc.sources.base import Source
-from dask_isc.workflows import delivering, editing, fitting, refreshing, updating
+from dask_isc.workflows import delivering, editing, refreshing, telling, updating
 from dask_isc.workflows.site import Site
+from dask_isc.workflows.telling import Told
 
 
 class LivingModel(ModelHolder):
     def partial_fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, name: str | None = None, allow_shift: bool = False
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        name: str | None = None,
+        allow_shift: bool = False,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        known_labels: Any = None,
     ) -> Self:
         """Add a batch of any size, or begin a stream. `changes_` then tells what was born, split, merged or died.
 
@@ -30,18 +40,26 @@ class LivingModel(ModelHolder):
             To remove the batch by. Adding the same rows under the same name again changes nothing.
         allow_shift : bool
             Accept a batch that looks like the known data in other coordinates.
+        must_link, cannot_link, known_labels
+            As for `fit`. The pairs are of the model's row numbers, which go on into `X`; the labels are for `X`.
         """
+        told = Told(must_link, cannot_link, known_labels)
         if not isinstance(name, str | None):
             raise ValueError(f"A batch's name must be text, not {name!r}.")
         if not self.__sklearn_is_fitted__():
             request = self._request(name, stream=True)
-            source = self._source(X, sample_weight, request)
-            site = self._site(source.lazy)
-            return self._begin(updating.within_window(fitting.fit(source, request, site), site))
-        model, source = self._fitted(), self._source(X, sample_weight)
+            source = self._source(X, sample_weight, request, told.column)
+            return self._begin(telling.fit(source, request, told, self._site(source.lazy)))
+        model, source = self._fitted(), self._source(X, sample_weight, carry=told.column)
         site = self._site_for(source, rewrites=model.settings.upkeep.rereads)
-        model, _, changes = updating.add(model, updating.inspect(model, source, name, site), site, allow_shift)
-        return self._hold(model, changes)
+        model, batches, changes = updating.add(model, updating.inspect(model, source, name, site), site, allow_shift)
+        guided = telling.tell(model, told, batches, source.grid, site)
+        return self._hold(guided, [*changes, *guided.history[len(model.history) :]])
+
+    def guide(self, *, must_link: Any = None, cannot_link: Any = None, known_labels: Any = None) -> Self:
+        """Add side information, as `fit` takes it, about the rows held. The labels are one for each of `labels_`."""
+        told, site = Told(must_link, cannot_link, known_labels), self._site(lazy=False)
+        return self._advance(telling.tell(self._fitted(), told, None, None, site))
 
     def remove(self, rows: Any = None, *, batch: str | None = None) -> Self:
         """Remove `rows`, or a whole `batch`, which goes by its name or its file.

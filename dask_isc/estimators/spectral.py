@@ -1,10 +1,12 @@
 """The main estimator."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from dask_isc.core.method import Method
 from dask_isc.core.settings import Upkeep
 from dask_isc.engine.runner import Engine
 from dask_isc.estimators.base import READING
@@ -13,7 +15,8 @@ from dask_isc.features.preparation import Preparation
 from dask_isc.sources.base import Source
 from dask_isc.sources.locations import resolved
 from dask_isc.store.versions import ModelStore
-from dask_isc.workflows import delivering, fitting, labelling, storing, updating
+from dask_isc.workflows import choosing, delivering, labelling, storing, telling
+from dask_isc.workflows.telling import Told
 
 
 class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, LivingModel):
@@ -32,6 +35,8 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
         Smaller groups join their nearest cluster. By default 20 rows, or less when rows are few.
     n_representatives : int, optional
         By default about 2,048, more for many clusters, and every row when there are up to 3,000.
+    method : Method, optional
+        Another graph, Laplacian or final step than the ones that measure best.
     prepare : Preparation, optional
         Imputation, scaling, reduction and the like. By default raw counts and wide rows are recognised and prepared.
     key : str, optional
@@ -75,30 +80,51 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
         What the last call did to the clusters.
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster `X` afresh. A weight counts as that many copies of a row, and a row of weight 0 has no influence."""
-        self._fit(X, sample_weight)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        must_link: Any = None,
+        cannot_link: Any = None,
+        known_labels: Any = None,
+    ) -> Self:
+        """Cluster `X` afresh.
+
+        Parameters
+        ----------
+        y : ignored
+        sample_weight : array of shape (n_rows,), optional
+            A weight counts as that many copies of a row, and a row of weight 0 has no influence.
+        must_link, cannot_link : arrays of shape (n_pairs, 2), optional
+            Pairs of row numbers that share a cluster, and pairs that do not.
+        known_labels : array of shape (n_rows,), map or str, optional
+            A number or a name for each row, with -1 or a missing value for unknown; or the column that has them.
+            Each label gets a cluster of that name, and a cluster with no labelled row stays as it is.
+        """
+        self._fit(X, sample_weight, Told(must_link, cannot_link, known_labels))
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return self._of_fit(X, sample_weight, labelling.LABEL)
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **side_information: Any) -> Any:
+        return self._of_fit(X, sample_weight, Told(**side_information), labelling.LABEL)
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        return self._of_fit(X, sample_weight, labelling.EMBEDDING)
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **side_information: Any) -> Any:
+        return self._of_fit(X, sample_weight, Told(**side_information), labelling.EMBEDDING)
 
-    def _of_fit(self, X: Any, sample_weight: Any, result: labelling.Result) -> Any:
-        source = self._fit(X, sample_weight)
-        if delivering.wants_series(source, result):
+    def _of_fit(self, X: Any, sample_weight: Any, told: Told, result: labelling.Result) -> Any:
+        source = self._fit(X, sample_weight, told)
+        # Such a Series is made by predicting, which knows nothing of what single rows were told.
+        if delivering.wants_series(source, result) and not self._model.known:
             return self._new(X, result)
         return delivering.in_kind(source, result, self._held_rows(result))
 
-    def _fit(self, X: Any, sample_weight: Any) -> Source:
+    def _fit(self, X: Any, sample_weight: Any, told: Told) -> Source:
         request = self._request()
-        source = self._source(X, sample_weight, request)
+        source = self._source(X, sample_weight, request, told.column)
         # A new folder, so that the last fit's is freed unless a lazy result may still need it.
         self.__dict__.pop("_folder", None)
-        site = self._site(source.lazy)
-        self._begin(updating.within_window(fitting.fit(source, request, site), site))
+        self._begin(telling.fit(source, request, told, self._site(source.lazy)))
         return source
 
     def predict(self, X: Any) -> Any:
@@ -120,6 +146,13 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
     def score(self, X: Any, y: Any = None) -> float:
         """The rows' mean confidence, with 0 for those labelled -1. It cannot choose `n_clusters`: one scores best."""
         return float(self._new(X, labelling.CONFIDENCE).astype("float64").mean())
+
+    def choose_k(self, counts: Iterable[int] = range(2, 21)) -> Any:
+        """A pandas frame of every criterion for each of `counts`, without reading the data or changing the model.
+
+        The criteria are those of the representatives, weighted by their rows. `attrs["best"]` has each one's choice.
+        """
+        return choosing.choose_k(self._fitted(), counts, self._engine())
 
     @property
     def labels_(self) -> Any:
@@ -162,6 +195,7 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
             metric=settings.metric,
             min_cluster_size=settings.min_cluster_size,
             n_representatives=settings.n_representatives,
+            method=None if settings.method == Method() else settings.method,
             prepare=None if model.recipe.preparation == Preparation() else model.recipe.preparation,
             **{option: getattr(model.reading, option) for option in READING},
             evolve=settings.evolve,

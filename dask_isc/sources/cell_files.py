@@ -67,7 +67,7 @@ def from_anndata_store(url: str, reading: Reading) -> Source:
         path = cells.matrix_key(present, reading.key)
         var = None if path.startswith("obsm/") else root["raw/var" if path == "raw/X" else "var"]
         genes = None if var is None else _values(var[var.attrs["_index"]], slice(None))
-        donors = cells.donor_column(list(root["obs"].attrs["column-order"]), reading)
+        donors = cells.carried_columns(list(root["obs"].attrs["column-order"]), reading)
         is_frame = root[path].attrs.get("encoding-type") == "dataframe"
         source = from_memory(anndata.io.read_elem(root[path]).to_numpy()) if is_frame else stored_matrix(url, path)
     if reading.transpose:

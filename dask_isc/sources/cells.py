@@ -37,11 +37,11 @@ def matrix_key(present: Collection[str], key: str | None) -> str:
     raise ValueError(f"This AnnData has no {wanted[0]}. Name one of its matrices with a key: {listed(present, 20)}.")
 
 
-def donor_column(columns: Collection[str], reading: Reading) -> list[str]:
-    """The column of obs that batch_key names, if it names one."""
-    if reading.batch_key is None or (reading.batch_key == "file" and "file" not in columns):
-        return []
-    return require(list(columns), [reading.batch_key], "batch_key")
+def carried_columns(columns: Collection[str], reading: Reading) -> list[str]:
+    """The columns of obs with the donors and the known labels, if any."""
+    donors = None if reading.batch_key == "file" and "file" not in columns else reading.batch_key
+    wanted = {"batch_key": donors, "known_labels": reading.carry}
+    return [require(list(columns), [name], option)[0] for option, name in wanted.items() if name is not None]
 
 
 def with_genes(source: Source, genes: Any, reading: Reading) -> Source:
@@ -82,7 +82,7 @@ def from_anndata(cells: Any, reading: Reading) -> Source:
     if reading.transpose:
         return genes_as_rows(source, genes, reading)
     names = pd.Index(cells.obs_names)
-    donors = {name: np.asarray(cells.obs[name]) for name in donor_column(cells.obs.columns, reading)}
+    donors = {name: np.asarray(cells.obs[name]) for name in carried_columns(cells.obs.columns, reading)}
 
     def tags(start: int, stop: int) -> Task:
         return Task(None, make_tags, names[start:stop], {name: each[start:stop] for name, each in donors.items()})

@@ -94,6 +94,16 @@ class Grid:
 
     def flattened(self, values: Any) -> np.ndarray:
         """A DataArray on this grid, as one value for each row."""
+        if dict(values.sizes) != dict(zip(self.dims, self.shape, strict=True)):
+            raise ValueError(
+                f"The map has the sizes {dict(values.sizes)}, and the rows lie on {self.dims} of {self.shape}."
+            )
+        try:
+            values = values.sel(
+                {dim: self.coords[dim].values for dim in self.dims if dim in self.coords and dim in values.coords}
+            )
+        except KeyError:
+            raise ValueError("The map has other coordinates than the rows.") from None
         values = np.asarray(values.transpose(*self.dims))
         return np.concatenate([values[window.index].ravel() for window in self.tiles()])
 

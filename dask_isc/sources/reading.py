@@ -5,14 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
-_NOT_THE_USERS = ("known", "words", "later")
+_NOT_THE_USERS = ("known", "words", "later", "carry")
 
 
 @dataclass(frozen=True)
 class Reading:
     """The estimator's parameters of these names, and the preparation's `calendar`.
 
-    For a `later` input than the first, `known` are the model's features, of which `words` hold text.
+    For a `later` input than the first, `known` are the model's features, of which `words` hold text. The column
+    `carry` has known labels: it is no feature, and goes into the tags.
     """
 
     key: str | None = None
@@ -27,6 +28,7 @@ class Reading:
     known: tuple[str, ...] | None = None
     words: tuple[str, ...] = ()
     later: bool = False
+    carry: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("features", "exclude"):

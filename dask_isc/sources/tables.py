@@ -59,6 +59,7 @@ def roles_of(head: pd.DataFrame, reading: Reading, indexed: bool, titles: bool =
             raise ValueError(f"None of the model's features ({listed(reading.known)}) is among {listed(columns)}.")
     else:
         donors = [] if reading.batch_key in (None, "file") else require(columns, [reading.batch_key], "batch_key")
+        donors += require(columns, [reading.carry], "known_labels") if reading.carry else []
         left_out = {*donors, *require(columns, reading.exclude or (), "exclude")}
         chosen = require(columns, reading.features, "features") if reading.features else columns
         kinds = {name: _kind(head[name], bool(reading.features)) for name in chosen if name not in left_out}

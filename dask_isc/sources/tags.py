@@ -101,3 +101,17 @@ def to_bytes(tags: pa.Table) -> np.ndarray:
 
 def from_bytes(data: np.ndarray) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+
+
+def label_codes(values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's place among the distinct ones, and those as text. -1, a blank or a missing one gets -1."""
+    values = (
+        values if isinstance(values, pd.Series) else np.asarray(values, object if isinstance(values, list) else None)
+    )
+    if values.ndim != 1:
+        raise ValueError(f"Labels must be one for each row, not of shape {values.shape}.")
+    codes, distinct = pd.factorize(values)
+    # A column of whole numbers with gaps has become one of floats.
+    texts = pd.Index(list(map(str, distinct)), object).str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    places, names = pd.factorize(texts.where(~texts.isin(["", "-1"])))
+    return np.append(places, -1)[codes], np.array(names, str)

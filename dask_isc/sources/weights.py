@@ -16,7 +16,7 @@ from dask_isc.sources.dask_arrays import graph_of
 _HEAVIEST = 1e30
 
 
-def with_weights(source: Source, weights: Any) -> Source:
+def with_weights(source: Source, weights: Any, name: str = "sample_weight") -> Source:
     """Give each block its rows' weights. The sizes of the blocks must be known."""
     if isinstance(weights, zarr.Array):
         weights = da.from_zarr(weights)
@@ -26,9 +26,9 @@ def with_weights(source: Source, weights: Any) -> Source:
         weights = np.asarray(weights, np.float64)
         weights = np.broadcast_to(weights, source.n_rows or 0) if weights.ndim == 0 else weights
     if math.isnan(weights.shape[0]):
-        raise ValueError("The length of sample_weight is unknown. Call compute_chunk_sizes() on it first.")
+        raise ValueError(f"The length of {name} is unknown. Call compute_chunk_sizes() on it first.")
     if weights.shape != (source.n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {source.n_rows:,} rows.")
+        raise ValueError(f"{name} has shape {weights.shape}, but there are {source.n_rows:,} rows.")
 
     sizes = tuple(block.n_rows or 0 for block in source.blocks)
     parts: list[Any]

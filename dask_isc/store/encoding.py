@@ -9,9 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from dask_isc.core.clusters import Clusters, color
+from dask_isc.core.constraints import Known
 from dask_isc.core.identity import Change
 from dask_isc.core.index import Index
 from dask_isc.core.linker import Linker
+from dask_isc.core.method import Method
 from dask_isc.core.settings import Settings, Upkeep
 from dask_isc.core.sums import HOMES, Sums
 from dask_isc.core.watch import KeptRows, Watch
@@ -67,6 +69,7 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
         "epoch": ledger.epochs.current,
         "watch": _plain(watch),
         "lazy": model.lazy,
+        "known": [model.known.names, model.known.ids],
     }
     arrays = {
         "centre": model.space.centre,
@@ -74,6 +77,7 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
         **_arrays("clusters", clusters),
         **_arrays("watch", watch),
         **_arrays("waiting", model.waiting),
+        **(_arrays("known", model.known) if model.known else {}),
         **({} if model.kept is None else _arrays("kept", model.kept)),
         **_matrix_arrays("graph", model.sums.upper),
         **_matrix_arrays("settled", watch.settled),
@@ -90,7 +94,8 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
 
 def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
     """The rows' links stay in `folder`."""
-    settings = Settings(**{**facts["settings"], "upkeep": Upkeep(**facts["settings"]["upkeep"])})
+    asked = facts["settings"]
+    settings = Settings(**{**asked, "upkeep": Upkeep(**asked["upkeep"]), "method": Method(**asked["method"])})
     segments = tuple(
         Segment(start, n_held, *(Part(**part, folder=folder) for part in parts))
         for start, n_held, *parts in unpaged("segments", arrays)
@@ -128,6 +133,7 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
         waiting=KeptRows(**_under("waiting", arrays)),
         kept=KeptRows(**kept) if (kept := _under("kept", arrays)) else None,
         lazy=facts["lazy"],
+        known=Known(**_under("known", arrays), names=tuple(facts["known"][0]), ids=tuple(facts["known"][1])),
         history=tuple(
             Change(**{**each, "ids": tuple(each["ids"]), "parents": tuple(each["parents"])}) for each in changes
         ),

@@ -1,9 +1,10 @@
 """A fitted model. It is immutable: every operation gives a new one, so a refused change leaves no trace."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dask_isc.core.clusters import Clusters
+from dask_isc.core.constraints import Known
 from dask_isc.core.identity import Change
 from dask_isc.core.linker import Linker
 from dask_isc.core.links import Links
@@ -39,6 +40,7 @@ class Model:
     lazy: bool
     history: tuple[Change, ...] = ()
     unsummed: tuple[Links, ...] = ()
+    known: Known = field(default_factory=Known)
 
     def logging(self, changes: Iterable[Change]) -> "Model":
         return replace(self, history=(*self.history, *changes))

@@ -5,20 +5,26 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from dask_isc.core import partition
+from dask_isc.core import partition, textbook
 from dask_isc.core.clusters import Clusters
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.graph import Graph, sharpened
+from dask_isc.core.identity import Change
 from dask_isc.core.partition import Cut
 from dask_isc.core.settings import Settings
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
+from dask_isc.core.sums import HOMES
 from dask_isc.core.valley import LEVEL, valley_p_value
 from dask_isc.store.model import Model
 
 
 def graph_of(model: Model, among: np.ndarray | None = None) -> Graph:
     """With `among`, of those representatives alone, which its nodes then count."""
-    weights = model.linker.graph(model.sums.upper)
+    linker, method, chosen = model.linker, model.settings.method, slice(None) if among is None else among
+    if method.graph != "links":
+        points, homes = linker.index.points[chosen], model.sums.tally[HOMES][chosen]
+        return textbook.similarity_graph(points, homes, method, model.space.scale)
+    weights = linker.graph(model.sums.upper)
     return sharpened(weights if among is None else weights[among][:, among], model.recipe.has_categories)
 
 
@@ -38,8 +44,12 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.n
         cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):
         raise ValueError(f"{count} clusters are more than the {len(graph):,} representatives that would make them up.")
-    else:
+    elif settings.method.final == "merge":
         cut = partition.cut_into(graph, points, count, fewest_rows, rng, mapper)
+    else:
+        cut = Cut(np.arange(len(graph)) % count, lowest_eigenpairs(graph.edges, min(len(graph), count + 2), rng))
+    if settings.method.final != "merge" and cut.group.any():
+        cut = cut._replace(group=textbook.final_step(graph, int(cut.group.max()) + 1, settings.method, rng))
     if fewest_rows is not None and np.bincount(cut.group, graph.rows).min() < fewest_rows:
         raise ValueError(
             f"The {graph.rows.sum():,.0f} rows do not divide into {cut.group.max() + 1} cluster(s) of "
@@ -58,13 +68,23 @@ def within_reach(settings: Settings, graph: Graph) -> Settings:
     return replace(settings, n_clusters=count, min_cluster_size=fewest)
 
 
-def first_clusters(graph: Graph, points: np.ndarray, cut: Cut, settings: Settings) -> Clusters:
-    """Clusters numbered from 0, largest first."""
-    count = int(cut.group.max()) + 1
-    width = max(2, count if settings.n_clusters == "auto" else settings.n_clusters)
+def first_cut(model: Model, sample: np.ndarray | None, stream: bool, mapper: Mapper) -> Model:
+    """For a model that has no clusters yet."""
+    graph, settings = graph_of(model), model.settings
+    cut = cut_graph(
+        graph, model.linker.index.points, within_reach(settings, graph) if stream else settings, sample, mapper
+    )
+    return begun_with(model, graph, cut)
+
+
+def begun_with(model: Model, graph: Graph, cut: Cut) -> Model:
+    """The model with these as its first clusters, numbered from 0, largest first."""
+    count, asked, points = int(cut.group.max()) + 1, model.settings.n_clusters, model.linker.index.points
+    width = max(2, count if asked == "auto" else asked)
     of = partition.for_all(graph, points, partition.by_size(cut.group, graph.rows)).astype(np.int32)
     embedding = partition.for_all(graph, points, partition.coordinates(graph, cut.spectrum, width))
-    return Clusters(of, embedding, cut.spectrum.values, next_id=count)
+    history = tuple(Change("born", (each,), (), "found by the first fit") for each in range(count))
+    return replace(model, clusters=Clusters(of, embedding, cut.spectrum.values, next_id=count), history=history)
 
 
 def embedded_anew(model: Model, spectrum: Spectrum | None = None) -> Model:

@@ -31,7 +31,8 @@ def in_kind(source: Source, result: Result, values: Any) -> Any:
         import pandas as pd
 
         return pd.Series(values, source.index, name=result.name)
-    return values.rechunk({0: source.chunks}) if source.chunks and all(size > 0 for size in source.chunks) else values
+    keeps_chunks = source.chunks and all(size > 0 for size in source.chunks) and not isinstance(values, np.ndarray)
+    return values.rechunk({0: source.chunks}) if keeps_chunks else values
 
 
 def wants_series(source: Source, result: Result) -> bool:

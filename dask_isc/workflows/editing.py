@@ -17,6 +17,7 @@ from dask_isc.store.model import Model
 from dask_isc.workflows import relinking
 from dask_isc.workflows.cutting import cut_graph, embedded_anew, graph_of
 from dask_isc.workflows.fitting import check_usable
+from dask_isc.workflows.guiding import honouring
 from dask_isc.workflows.linking import summed
 from dask_isc.workflows.relinking import Relinker
 from dask_isc.workflows.representatives import extended, retired
@@ -50,7 +51,7 @@ def recut(model: Model, count: int, site: Site) -> Model:
         model = regrouped(model, for_all(graph, points, cut.group), f"recut to {count} clusters")
         model = embedded_anew(model, cut.spectrum)
     watch = replace(model.watch, settled=model.sums.upper, held_at_cut=None, provisional=False)
-    return replace(model, watch=watch, clusters=replace(model.clusters, pinned=frozenset()))
+    return honouring(replace(model, watch=watch, clusters=replace(model.clusters, pinned=frozenset())), site.engine)
 
 
 def merge(model: Model, clusters: Iterable[Any], site: Site) -> Model:
@@ -59,7 +60,8 @@ def merge(model: Model, clusters: Iterable[Any], site: Site) -> Model:
     if len(ids) < 2:
         raise ValueError(f"A merge needs two or more different clusters, not {ids}.")
     of = model.clusters.of
-    return _pinned(regrouped(summed(model, site.engine), np.where(np.isin(of, ids), ids[0], of), _BY_USER))
+    model = _pinned(regrouped(summed(model, site.engine), np.where(np.isin(of, ids), ids[0], of), _BY_USER))
+    return honouring(model, site.engine)
 
 
 def split(model: Model, cluster: Any, count: int, source: Source | None, site: Site) -> Model:

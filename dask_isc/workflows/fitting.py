@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dask_isc.core.graph import sharpened
-from dask_isc.core.identity import Change
+from dask_isc.core.clusters import Clusters
 from dask_isc.core.select import distinct_rows
 from dask_isc.core.survey import Survey
 from dask_isc.core.watch import KeptRows, Watch
@@ -15,7 +14,7 @@ from dask_isc.sources.base import Source
 from dask_isc.store.ledger import Ledger
 from dask_isc.store.model import Model
 from dask_isc.workflows.batches import Arrival
-from dask_isc.workflows.cutting import cut_graph, first_clusters, within_reach
+from dask_isc.workflows.cutting import first_cut
 from dask_isc.workflows.donors import harmonised
 from dask_isc.workflows.linking import Wanted, check_memory, link_source, with_sizes
 from dask_isc.workflows.naming import kept_tags
@@ -32,9 +31,11 @@ def fit(source: Source, request: Request, site: Site) -> Model:
         _check_count(source.n_rows, source, request.fewest_rows, request.stream)
     if request.name is not None and source.parts:
         raise ValueError("A name is for one batch, and each of several files is a batch. They go by their paths.")
+    if settings.method.graph != "links" and any(block.weight is not None for block in source.blocks):
+        raise ValueError(f"sample_weight does not apply to graph={settings.method.graph!r}.")
     site.check()
     if source.network is not None:
-        return _with_history(fit_network(source, request, site))
+        return fit_network(source, request, site)
     recipe = without_learning(request.preparation, settings.metric, source.nature, source.n_features)
     if recipe is not None and (model := _fit_by(recipe, source, request, site, learned=False)):
         return model
@@ -61,7 +62,7 @@ def _fit_by(recipe: Recipe, raw: Source, request: Request, site: Site, learned: 
         if not learned and (found.n_usable == 0 or (raw.nature.kind == "raster" and _has_constant(found))):
             return None
         check_usable(found, request.fewest_rows)
-        return _with_history(_from_survey(found, source, recipe, request, site, digests))
+        return _from_survey(found, source, recipe, request, site, digests)
 
 
 def _has_constant(found: Survey) -> bool:
@@ -82,30 +83,23 @@ def _from_survey(found: Survey, source: Source, recipe: Recipe, request: Request
     for piece, checks in zip(pieces, linked.digests, strict=True):
         batch = Arrival(piece, request.name).batch(ledger, checks)
         ledger = replace(ledger, n_rows=batch.rows.stop, batches=(*ledger.batches, batch))
-    engine.begin("cut")
-    with engine.reducer() as mapper:
-        graph, points = sharpened(linker.graph(linked.sums.upper), recipe.has_categories), linker.index.points
-        cut = cut_graph(graph, points, within_reach(settings, graph) if stream else settings, sample, mapper)
-        clusters = first_clusters(graph, points, cut, settings)
-
-    return Model(
+    model = Model(
         settings,
         request.reading,
         recipe,
         space,
         linker,
         linked.sums,
-        clusters,
+        Clusters.none(),
         ledger,
         Watch.begun(linked.sums, found.n_rows, provisional=stream and young),
         waiting=KeptRows.none(source.n_features),
         kept=None if linked.rows is None else KeptRows(np.arange(found.n_rows), linked.rows),
         lazy=source.lazy,
     )
-
-
-def _with_history(model: Model) -> Model:
-    return model.logging(Change("born", (int(each),), (), "found by the first fit") for each in model.clusters.ids)
+    engine.begin("cut")
+    with engine.reducer() as mapper:
+        return first_cut(model, sample, stream, mapper)
 
 
 def _check_count(n_rows: int, source: Source, n_clusters: int, stream: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dask_isc.core.clusters import Clusters
-from dask_isc.core.label import embed, judge, membership
+from dask_isc.core.label import by_nearest, embed, held_to, judge, membership
 from dask_isc.core.linker import Linker
 from dask_isc.core.links import Links
 from dask_isc.core.status import Status
@@ -20,6 +20,7 @@ from dask_isc.sources.results import RECORD, as_records
 from dask_isc.store.ledger import Epochs, Segment, in_memory
 from dask_isc.store.model import Model
 from dask_isc.workflows.donors import with_donors_mapped
+from dask_isc.workflows.guiding import bound_rows
 from dask_isc.workflows.linking import check_memory, link_rows
 
 _GAP_ROWS = 2**20
@@ -82,7 +83,7 @@ def for_new_rows(model: Model, source: Source, result: Result, engine: Engine) -
     if source.lazy:
         check_memory(source, len(model.linker.index), engine)
     source, _ = with_donors_mapped(source, model, engine)
-    shared = model.space, model.linker, model.clusters, result.of
+    shared = model.space, model.linker, model.clusters, _rule(model, result)
     job = Job(result.name, _of_rows, shared, [(block.rows, block.start) for block in source.blocks], source.graph)
     sizes = tuple(np.nan if block.n_rows is None else block.n_rows for block in source.blocks)
     return _pending(job, sizes, model, result, engine)
@@ -99,9 +100,23 @@ def for_held_rows(model: Model, result: Result, engine: Engine, ranges: Sequence
             if segment is not None:
                 reached = min(segment.stop, rows.stop)
                 items.append((segment, start - segment.start, reached - segment.start))
-    job = Job(result.name, _of_segment, (model.clusters, model.ledger.epochs, result.of), items)
+    bound = np.empty((0, 2), np.int64) if result is EMBEDDING else bound_rows(model, engine)
+    with_bound = [(*item, _within(bound, item[0])) for item in items]
+    job = Job(result.name, _of_segment, (model.clusters, model.ledger.epochs, _rule(model, result)), with_bound)
     engine = engine.near(in_memory(model.ledger.segments))
     return _pending(job, tuple(stop - start for _, start, stop in items), model, result, engine)
+
+
+def _within(bound: np.ndarray, segment: Segment | None) -> np.ndarray:
+    return bound[:0] if segment is None else bound[slice(*np.searchsorted(bound[:, 0], [segment.start, segment.stop]))]
+
+
+def _rule(model: Model, result: Result) -> Callable[..., np.ndarray]:
+    return partial(_of_nearest, result.of) if model.settings.method.labelling == "nearest" else result.of
+
+
+def _of_nearest(of: Callable[..., np.ndarray], links: Links, clusters: Clusters) -> np.ndarray:
+    return of(by_nearest(links), clusters)
 
 
 def _pending(job: Job, sizes: tuple[float, ...], model: Model, result: Result, engine: Engine) -> Pending:
@@ -116,8 +131,14 @@ def _of_rows(
 
 
 def _of_segment(
-    shared: tuple[Clusters, Epochs, Callable[..., np.ndarray]], segment: Segment | None, start: int, stop: int
+    shared: tuple[Clusters, Epochs, Callable[..., np.ndarray]],
+    segment: Segment | None,
+    start: int,
+    stop: int,
+    bound: np.ndarray,
 ) -> np.ndarray:
     clusters, epochs, of = shared
     links = Links.blank(stop, 1, Status.REMOVED) if segment is None else segment.links(epochs)
+    if segment is not None and len(bound):
+        links = held_to(links, bound[:, 0] - segment.start, bound[:, 1], clusters.of)
     return of(links.take(slice(start, stop)), clusters)

@@ -75,14 +75,6 @@ def find_rows(model: Model, rows: Any, batch: str | None, engine: Engine) -> Any
 def _on_grid(flags: Any, grid: Grid | None, ranges: list[range]) -> np.ndarray:
     if grid is None:
         raise ValueError("The model holds several scenes. Name the batch that this map is of.")
-    if dict(flags.sizes) != dict(zip(grid.dims, grid.shape, strict=True)):
-        raise ValueError(f"The map has the sizes {dict(flags.sizes)}, and the rows lie on {grid.dims} of {grid.shape}.")
-    try:
-        flags = flags.sel(
-            {dim: grid.coords[dim].values for dim in grid.dims if dim in grid.coords and dim in flags.coords}
-        )
-    except KeyError:
-        raise ValueError("The map has other coordinates than the rows.") from None
     places, ends = np.flatnonzero(grid.flattened(flags)), np.cumsum([len(each) for each in ranges])
     return places + (np.array([each.stop for each in ranges]) - ends)[np.searchsorted(ends, places, "right")]
 

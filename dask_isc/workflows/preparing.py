@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -14,7 +14,7 @@ from dask_isc.core.hashing import fingerprints
 from dask_isc.core.settings import Settings
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
-from dask_isc.features.learning import FEWEST_STREAM_ROWS, NO_USABLE_ROW, learn
+from dask_isc.features.learning import FEWEST_STREAM_ROWS, NO_USABLE_ROW, learn, without_learning
 from dask_isc.features.missing import FILLERS
 from dask_isc.features.preparation import Preparation
 from dask_isc.features.recipe import Recipe
@@ -23,9 +23,11 @@ from dask_isc.features.spatial import Neighbourhood, adjacent_differences
 from dask_isc.sources.base import Source, itself
 from dask_isc.sources.matching import matched
 from dask_isc.sources.opening import open_source
+from dask_isc.sources.reading import Reading
 from dask_isc.store.model import Model
 from dask_isc.store.parts import Blob, Folder
 from dask_isc.workflows.linking import check_memory, with_sizes
+from dask_isc.workflows.request import Request
 from dask_isc.workflows.sampling import take_sample
 from dask_isc.workflows.site import Site
 
@@ -69,17 +71,40 @@ def _differences(recipe: Recipe, frame: np.ndarray) -> np.ndarray:
     return adjacent_differences(recipe.pixelwise(frame), 2**15)
 
 
-def require_features(model: Model) -> None:
+class Intake(NamedTuple):
+    """How a first input was read and prepared, for an estimator that has no `Model`."""
+
+    reading: Reading
+    recipe: Recipe
+
+
+def first_intake(source: Source, request: Request, engine: Engine) -> tuple[Intake, Source]:
+    """Also returns the prepared rows, whose blocks' sizes are known."""
+    if source.network is not None:
+        raise ValueError("The input is a network, whose nodes have no features to measure.")
+    engine, asked, settings = engine.near(source.local), request.preparation, request.settings
+    source = with_sizes(source, engine)
+    recipe = without_learning(asked, settings.metric, source.nature, source.n_features)
+    if recipe is None or (source.nature.kind != "matrix" and source.n_rows):
+        recipe = learn_recipe(source, asked, settings, request.stream, engine)
+    return Intake(request.reading, recipe), prepared(source, recipe)
+
+
+def require_features(model: Model | Intake) -> None:
     if model.reading.graph:
         raise ValueError("This model is of a given network, whose nodes have no features. Fit the new network instead.")
 
 
-def later_source(model: Model, data: Any, **options: Any) -> Source:
+def later_reading(model: Model | Intake, **options: Any) -> Reading:
+    recipe = model.recipe
+    known: dict[str, Any] = {"known": recipe.features, "words": recipe.words, "calendar": recipe.preparation.calendar}
+    return replace(model.reading, **options, **known, later=True)
+
+
+def later_source(model: Model | Intake, data: Any, **options: Any) -> Source:
     """`data`, read as the model's first input was but for the `options`, and prepared as that was."""
     require_features(model)
-    recipe = model.recipe
-    reading = replace(model.reading, **options, known=recipe.features, words=recipe.words, later=True)
-    reading = replace(reading, calendar=recipe.preparation.calendar)
+    recipe, reading = model.recipe, later_reading(model, **options)
     source = open_source(data, reading)
     if source.network is not None:
         raise ValueError("The input is a network, and the model is of rows with features.")

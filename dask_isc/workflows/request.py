@@ -19,8 +19,8 @@ class Request(NamedTuple):
     name: str | None = None
     stream: bool = False
 
-    def open(self, data: Any) -> Source:
-        return open_source(data, replace(self.reading, calendar=self.preparation.calendar))
+    def open(self, data: Any, carry: str | None = None) -> Source:
+        return open_source(data, replace(self.reading, calendar=self.preparation.calendar, carry=carry))
 
     @property
     def fewest_rows(self) -> int:

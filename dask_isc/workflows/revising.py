@@ -8,7 +8,7 @@ from dask_isc.core import evidence
 from dask_isc.core.births import FEWEST_ROWS, overdrawn
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.evidence import Evidence
-from dask_isc.core.graph import normalised_cut
+from dask_isc.core.graph import Graph, normalised_cut
 from dask_isc.core.identity import match
 from dask_isc.core.partition import for_all
 from dask_isc.core.refine import refine
@@ -34,8 +34,10 @@ def revise(model: Model, mapper: Mapper) -> Model:
     return embedded_anew(model) if len(model.history) > logged else model
 
 
-def with_local_moves(model: Model) -> Model:
-    graph, clusters = graph_of(model), model.clusters
+def with_local_moves(model: Model, graph: Graph | None = None) -> Model:
+    if model.settings.method.final != "merge":  # the moves lower the normalised cut, which other steps do not seek
+        return model
+    graph, clusters = graph_of(model) if graph is None else graph, model.clusters
     of = clusters.of.copy()
     moved = clusters.ids[refine(graph, clusters.columns[graph.nodes], _fewest_rows(model))]
     free = ~np.isin(moved, list(clusters.pinned)) & ~np.isin(of[graph.nodes], list(clusters.pinned))

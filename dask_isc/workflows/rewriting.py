@@ -12,6 +12,7 @@ from dask_isc.core.links import Links
 from dask_isc.core.status import Status
 from dask_isc.core.sums import Sums, total
 from dask_isc.engine.graphs import Job
+from dask_isc.engine.runner import Engine
 from dask_isc.store.ledger import Epochs, Ledger, Segment, in_memory
 from dask_isc.store.model import Model
 from dask_isc.store.parts import Folder
@@ -111,10 +112,24 @@ def require_held(model: Model, rows: Rows, site: Site) -> np.ndarray | None:
 
 
 def _held_weights(epochs: Epochs, segment: Segment, rows: Rows) -> np.ndarray | None:
-    links = segment.links(epochs).take(as_array(rows.numbers) - segment.start)
+    links = _links(epochs, segment, rows)
     if len(gone := np.flatnonzero(links.status == Status.REMOVED)):
         raise _removed(rows.numbers[gone[0]])
     return links.weight
+
+
+def links_of(model: Model, numbers: np.ndarray, engine: Engine) -> tuple[np.ndarray, Links]:
+    """Those of the ascending row `numbers` that lie in a segment, and their links."""
+    touched = _touched(model.ledger, Rows.listed(numbers))
+    if not touched:
+        return numbers[:0], Links.blank(0, model.linker.n_links, Status.REMOVED)
+    job = Job("fetch", _links, model.ledger.epochs, touched)
+    found = engine.near(in_memory(segment for segment, _ in touched)).map(job)
+    return np.concatenate([own.numbers for _, own in touched]), Links.joined(found)
+
+
+def _links(epochs: Epochs, segment: Segment, rows: Rows) -> Links:
+    return segment.links(epochs).take(as_array(rows.numbers) - segment.start)
 
 
 def _removed(number: int) -> ValueError:

@@ -1,5 +1,6 @@
 """A uniform sample of a source's rows, in whatever form they have."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from dask_isc.core.hashing import priorities
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
 from dask_isc.features.learning import Extent
+from dask_isc.features.matrices import checked_floats
 from dask_isc.features.recipe import numbers_of
 from dask_isc.sources.base import Source, stacked
 
@@ -37,6 +39,22 @@ def take_sample(source: Source, count: int, seed: int, engine: Engine, with_tags
         share *= count / (len(sample.priority) + 3)  # most rows are missing, as around a coast
     order = np.argsort(sample.priority)
     return sample._replace(rows=_taken(sample.rows, order), tags=sample.tags and sample.tags.take(order))
+
+
+def whole_sample(source: Source, count: int, seed: int, engine: Engine) -> np.ndarray:
+    """Of a prepared source: about `count` rows that have no missing value, in random order."""
+    rows = take_sample(replace(source, nature=replace(source.nature, words=())), count, seed, engine).rows
+    return rows[~np.isnan(rows).any(axis=1)]
+
+
+def all_rows(source: Source, engine: Engine) -> np.ndarray:
+    """A prepared source, in memory."""
+    job = Job("read", _checked, None, [(block.rows, block.start) for block in source.blocks], source.graph)
+    return np.concatenate(engine.near(source.local).map(job))
+
+
+def _checked(_: None, rows: np.ndarray, start: int | None) -> np.ndarray:
+    return checked_floats(rows, start)
 
 
 def _taken(rows: Any, at: np.ndarray) -> Any:

@@ -13,6 +13,7 @@ from dask_isc.core.linker import Linker
 from dask_isc.core.nearest import MOST_NEIGHBOURS
 from dask_isc.core.settings import Settings
 from dask_isc.core.survey import Candidates, Survey
+from dask_isc.core.textbook import farthest_among_dense
 from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
 from dask_isc.features.space import Space, as_floats, refuse_infinities
@@ -130,7 +131,10 @@ def select_from(found: Survey, settings: Settings, mapper: Mapper, stream: bool 
     if settings.n_representatives is None:
         few = len(first) <= select.FEW_ROWS
         count = len(first) if few else min(count, max(len(first) // ROWS_PER_REPRESENTATIVE, 4 * least))
-    points = select.choose_points(pool.rows[first], weights, copies, count, rng, mapper)
+    if (method := settings.method).selection == "farthest":
+        points = farthest_among_dense(pool.rows[first], weights, count, method.sigma and method.sigma * space.scale)
+    else:
+        points = select.choose_points(pool.rows[first], weights, copies, count, rng, mapper)
     if len(points) < least:  # so many clusters that even the outliers are needed
         points = pool.rows[first]
 
