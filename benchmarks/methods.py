@@ -15,8 +15,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks.labelled import ari, labelled_sets, n_classes, nmi
 from benchmarks.speed import timed
-from dask_isc import GranularSpectralClustering, IncrementalDBSCAN, TendencyGate, tendency
+from dask_isc import GranularSpectralClustering, IncrementalDBSCAN, TendencyGate, TendencyMonitor, tendency
 from dask_isc import IncrementalSpectralClustering as Spectral
+from dask_isc.core.indices import specvat
 from dask_isc.datasets import make_curves
 
 SEEDS = range(3)
@@ -52,6 +53,10 @@ def gates(args: argparse.Namespace) -> None:
             order = np.random.default_rng(0).permutation(len(saved["y"]))
             X, y = saved["X"][order], saved["y"][order]
         TendencyGate(IncrementalDBSCAN()).partial_fit(X[:50]).partial_fit(X[50:70]).flush()
+        monitor, ends = TendencyMonitor(), range(BATCH, len(X) + BATCH, BATCH)
+        ours, _ = timed(lambda X=X, monitor=monitor: [monitor.add(each).index() for each in _batches(X)])
+        theirs, _ = timed(lambda X=X, ends=ends: [specvat(X[:end][::-1]).n_clusters for end in ends])
+        print(f"{path.stem}: the monitor takes {ours:.2f} s in all, and SpecVAT on 1,000 rows {theirs / ours:.1f}x")
         for test in ("mdcg", "mdcg-paper", "specvat"):
             gate = TendencyGate(IncrementalDBSCAN(), test)
             seconds, _ = timed(lambda X=X, gate=gate: [gate.partial_fit(each) for each in _batches(X)] and gate.flush())
@@ -70,7 +75,7 @@ def dbscan(_: argparse.Namespace) -> None:
     X = make_blobs(50_000, 2, centers=20, center_box=(-30, 30), random_state=0)[0]
     for size in (1000, BATCH):
         model, peer = IncrementalDBSCAN(0.2, 10), incdbscan.IncrementalDBSCAN(eps=0.2, min_pts=10)
-        ours, _ = timed(lambda model=model, size=size: list(map(model.partial_fit, _batches(X, size)))[0].labels_)
+        ours, _ = timed(lambda model=model, size=size: [*map(model.partial_fit, _batches(X, size)), model.labels_])
         theirs, _ = timed(lambda peer=peer, size=size: list(map(peer.insert, _batches(X, size))))
         print(f"50,000 rows in batches of {size}: {ours:.2f} s; incdbscan {theirs / ours:.1f}x")
 

@@ -6,9 +6,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 _MOST_PAIRS = 2**22
 _FIRST_QUERY_ROWS = 256
+_SAMPLE_ROWS = 2000
+_CORE_SHARES = (0.99, 0.97, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+# One cluster counts as much as two of which the smaller has 2% of the rows.
+_ONE_CLUSTER = 0.04
 
 
 def usual_min_samples(n_features: int) -> int:
@@ -16,12 +21,23 @@ def usual_min_samples(n_features: int) -> int:
 
 
 def usual_radius(rows: np.ndarray, min_samples: int) -> float:
-    """The knee of the sorted distances to each row's `min_samples`-th neighbour, itself included."""
-    some = rows[:: 1 + len(rows) // 2000]
-    distance = np.sort(KDTree(rows).query(some, [min(min_samples, len(rows))])[0][:, 0])
-    distance = distance[: max(1, len(distance) * 99 // 100)]
-    knee = distance[np.argmax(np.linspace(distance[0], distance[-1], len(distance)) - distance)]
-    if not (radius := max(knee, np.median(distance)) or distance[-1]):
+    """The distance to the `min_samples`-th neighbour, itself included, that makes a fitting share of the rows core.
+
+    That share is tried on a sample. It should be high, and yet leave the core rows in more than one cluster.
+    """
+    if len(rows) == 0:
+        raise ValueError("No row is without a missing value, so no radius can be chosen.")
+    some = rows[np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS]]
+    distance = cdist(some, some)
+    reach = np.sort(distance, axis=1)[:, min(min_samples, len(some)) - 1]
+
+    def merit(share: float) -> float:
+        core = reach <= (radius := np.quantile(reach, share))
+        sizes = np.bincount(connected_components(sparse.csr_array(distance[core][:, core] <= radius))[1]) / core.sum()
+        return share**2 * np.sqrt(max(1 - sizes @ sizes, _ONE_CLUSTER))
+
+    reach_among_all = KDTree(rows).query(some, [min(min_samples, len(rows))])[0]
+    if not (radius := np.quantile(reach_among_all, max(_CORE_SHARES, key=merit)) or reach_among_all.max()):
         raise ValueError(f"{len(rows):,} sample(s), so often repeated, give no radius to choose. Give eps.")
     return float(radius)
 
@@ -77,6 +93,18 @@ class Density:
         parents, heirs = np.unique(self.cluster[members[first[order]]], return_index=True)
         ids[order[heirs]] = parents
         self.cluster[members] = self._with_new_ids(ids)[piece]
+
+    def with_radius(self, radius: float) -> "Density":
+        """The same rows. A cluster inherits an id if it and the old one are each other's largest overlap."""
+        fresh = Density(radius, self.min_samples, self.points.shape[1])
+        fresh.insert(np.where(self.held[:, None], self.points, np.nan))
+        both = (self.cluster >= 0) & (fresh.cluster >= 0)
+        pairs, counts = np.unique(np.c_[self.cluster[both], fresh.cluster[both]], axis=0, return_counts=True)
+        pairs, ids = pairs[np.argsort(-counts, kind="stable")], np.full(fresh.next_id, -1)
+        heirs = pairs[np.intersect1d(*(np.unique(side, return_index=True)[1] for side in pairs.T))]
+        ids[heirs[:, 1]], fresh.next_id = heirs[:, 0], self.next_id
+        fresh.cluster = np.append(fresh._with_new_ids(ids), -1)[fresh.cluster]
+        return fresh
 
     def labels_of(self, rows: np.ndarray) -> np.ndarray:
         """The cluster of the nearest core row within the radius, or -1."""

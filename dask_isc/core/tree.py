@@ -1,12 +1,16 @@
 """The exact Euclidean minimum spanning tree under insertion and deletion. No distance matrix is kept."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from dask_isc.core.compiled import kernel
+from dask_isc.core.compiled import kernel, spans
+
+# A far point can bring an edge to every other, so this bounds the memory.
+_MOST_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,15 @@ class Tree:
     def with_points(self, points: np.ndarray) -> "Tree":
         if len(points) >= len(self):
             return Tree.of(np.concatenate([self.columns.T, points]))
-        columns = np.ascontiguousarray(np.concatenate([self.columns, points.T], axis=1))
-        ends, lengths = np.pad(self.ends, ((0, len(points)), (0, 0))), np.pad(self.lengths, (0, len(points)))
-        _insert(columns, ends, lengths, len(self))
-        return Tree(columns, ends, lengths)
+        if len(points) > _MOST_AT_ONCE:
+            return reduce(Tree.with_points, (points[span] for span in spans(len(points), _MOST_AT_ONCE)), self)
+        among, (_, order, gaps) = Tree.of(points), _kruskal(self.ends, self.lengths, len(self))
+        pairs, lengths = _shortcuts(self.columns.take(order, axis=1), gaps, np.ascontiguousarray(points, np.float64))
+        across = np.c_[order[pairs[:, 0]], len(self) + pairs[:, 1]]
+        ends = np.concatenate([self.ends, across, len(self) + among.ends])
+        lengths = np.concatenate([self.lengths, lengths, among.lengths])
+        kept = _kruskal(ends, lengths, len(self) + len(points))[0]
+        return Tree(np.concatenate([self.columns, among.columns], axis=1), ends[kept], lengths[kept])
 
     def without(self, leaving: np.ndarray) -> "Tree":
         """Less the points flagged `leaving`. Edges between the others stay, and the pieces are joined anew."""
@@ -91,59 +100,75 @@ def _join(
     return ends, lengths
 
 
+def _kruskal(ends: np.ndarray, lengths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The edges of the tree, shortest first; and the points in a line, with the gap before each.
+
+    The longest edge on the tree's path between two points is the widest gap between them in that line.
+    """
+    return _lined_up(np.ascontiguousarray(ends), lengths, np.argsort(lengths, kind="stable"), size)
+
+
 @kernel
-def _peeling(ends: np.ndarray) -> np.ndarray:
-    """Rows of (leaf, its last edge, the point at that edge's other end), in an order that takes the tree apart."""
+def _lined_up(
+    ends: np.ndarray, lengths: np.ndarray, by_length: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    head, last, following, gap = np.arange(size), np.arange(size), np.zeros(size, np.int64), np.zeros(size)
+    kept, n_kept, first = np.empty(size - 1, np.int64), 0, 0
+    for edge in by_length:
+        a, b = ends[edge, 0], ends[edge, 1]
+        while head[a] != a:
+            head[a] = a = head[head[a]]
+        while head[b] != b:
+            head[b] = b = head[head[b]]
+        if a != b:
+            following[last[a]], gap[b], head[b], first = b, lengths[edge], a, a
+            last[a], kept[n_kept], n_kept = last[b], edge, n_kept + 1
+    order = np.empty(size, np.int64)
+    for at in range(size):
+        order[at], first = first, following[first]
+    return kept, order, gap[order]
+
+
+@kernel
+def _shortcuts(columns: np.ndarray, gaps: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The only edges from the line's `columns` to new `points` that a tree of both can need.
+
+    Those are each point's shortest, and any that is shorter than the longest edge on the path between their old ends.
+    """
+    pairs, lengths, count = np.empty((0, 2), np.int64), np.empty(0), 0
+    squares, gaps = np.empty(len(gaps)), gaps * gaps
+    for new in range(len(points)):
+        if count + len(gaps) > len(lengths):
+            pairs = np.concatenate((pairs, np.empty((count + len(gaps), 2), np.int64)))
+            lengths = np.concatenate((lengths, np.empty(count + len(gaps))))
+        _squares_from(columns, points[new], squares)
+        closest = squares.argmin()
+        for step in (1, -1):
+            widest = 0.0
+            for at in range(closest - (step < 0), len(gaps) if step > 0 else -1, step):
+                if at != closest:
+                    widest = max(widest, gaps[at + (step < 0)])
+                if squares[at] < widest or at == closest:
+                    pairs[count, 0], pairs[count, 1], lengths[count] = at, new, np.sqrt(squares[at])
+                    count += 1
+    return pairs[:count], lengths[:count]
+
+
+@kernel
+def _smaller_sides(ends: np.ndarray) -> np.ndarray:
+    """By taking off leaves. A leaf's last edge is what is left of the exclusive or of all its edges."""
     degree, edge_of = np.zeros(len(ends) + 1, np.int64), np.zeros(len(ends) + 1, np.int64)
     for edge in range(len(ends)):
         for side in range(2):
             degree[ends[edge, side]] += 1
             edge_of[ends[edge, side]] ^= edge
-    steps, done = np.empty((len(ends), 3), np.int64), 0
+    held, sides = np.ones(len(degree), np.int64), np.empty(len(ends), np.int64)
     for leaf in range(len(degree)):
         while degree[leaf] == 1:
             edge = edge_of[leaf]
             parent = ends[edge, 0] + ends[edge, 1] - leaf
-            steps[done, 0], steps[done, 1], steps[done, 2] = leaf, edge, parent
+            sides[edge] = min(held[leaf], len(held) - held[leaf])
             degree[leaf], degree[parent], edge_of[parent] = 0, degree[parent] - 1, edge_of[parent] ^ edge
-            leaf, done = parent, done + 1
-    return steps
-
-
-@kernel
-def _insert(columns: np.ndarray, ends: np.ndarray, lengths: np.ndarray, n_old: int) -> None:
-    """Chin and Houck's pass for each new point, whose tree lies within the old edges and its own.
-
-    A leaf needs the shorter of its tree edge and its best way to the new point. The longer is a way for its parent.
-    """
-    way_ends, way_lengths = np.empty((columns.shape[1], 2), np.int64), np.empty(columns.shape[1])
-    for new in range(n_old, columns.shape[1]):
-        _squares_from(columns, columns[:, new].copy(), way_lengths[:new])
-        for at in range(new):
-            way_ends[at, 0], way_ends[at, 1], way_lengths[at] = at, new, np.sqrt(way_lengths[at])
-        steps, parent = _peeling(ends[: new - 1]), 0
-        for step in range(new - 1):
-            leaf, edge, parent = steps[step, 0], steps[step, 1], steps[step, 2]
-            a, b, length = way_ends[leaf, 0], way_ends[leaf, 1], way_lengths[leaf]
-            if length < lengths[edge]:
-                a, b, length, ends[edge, 0], ends[edge, 1], lengths[edge] = (
-                    ends[edge, 0],
-                    ends[edge, 1],
-                    lengths[edge],
-                    a,
-                    b,
-                    length,
-                )
-            if length < way_lengths[parent]:
-                way_ends[parent, 0], way_ends[parent, 1], way_lengths[parent] = a, b, length
-        ends[new - 1, 0], ends[new - 1, 1] = way_ends[parent, 0], way_ends[parent, 1]
-        lengths[new - 1] = way_lengths[parent]
-
-
-@kernel
-def _smaller_sides(ends: np.ndarray) -> np.ndarray:
-    held, sides = np.ones(len(ends) + 1, np.int64), np.empty(len(ends), np.int64)
-    for step in _peeling(ends):
-        sides[step[1]] = min(held[step[0]], len(held) - held[step[0]])
-        held[step[2]] += held[step[0]]
+            held[parent] += held[leaf]
+            leaf = parent
     return sides

@@ -34,7 +34,7 @@ class IncrementalDBSCAN(ClusterMixin, BaseEstimator):
     Parameters
     ----------
     eps : float, optional
-        The radius, among the prepared rows. By default the knee of the first batch's distances to their neighbours.
+        The radius, among the prepared rows. By default it is chosen from the rows held, and again when they double.
     min_samples : int, optional
         How many rows within `eps`, itself included, make a core row. By default twice the features, from 10 to 20.
     metric, prepare, key, features, exclude, mask, transpose
@@ -98,12 +98,17 @@ class IncrementalDBSCAN(ClusterMixin, BaseEstimator):
         self._density, self._removed = density.Density(radius, count, rows.shape[1]), np.empty(0, np.int64)
         self.eps_, self.min_samples_, self.n_features_in_ = radius, count, intake.recipe.n_inputs
         self._density.insert(rows)
+        self._n_at_choice = len(rows)
         return source
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add a batch. The first one sets the preparation, and any parameter that was not given."""
+        """Add a batch. The first one sets the preparation, and `min_samples_`."""
         if self.__sklearn_is_fitted__():
             self._density.insert(_read(later_source(self._intake, X), len(self._density.held)))
+            # Among more rows the same radius would join everything.
+            if self.eps is None and (held := self._density.held).sum() >= 2 * self._n_at_choice:
+                self.eps_ = density.usual_radius(self._density.points[held], self.min_samples_)
+                self._density, self._n_at_choice = self._density.with_radius(self.eps_), int(held.sum())
         else:
             self._fit(X, stream=True)
         return self
