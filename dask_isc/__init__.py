@@ -69,12 +69,12 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "tl":
-        return import_module(f"{__name__}.tl")
+    if name in ("plot", "tl"):
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "tl", "__version__"]
+    return [*__all__, "plot", "tl", "__version__"]

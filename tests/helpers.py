@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from typer.testing import CliRunner
 
+from dask_isc import IncrementalSpectralClustering
 from dask_isc.cli import app
 from dask_isc.engine.runner import Engine
 from dask_isc.workflows.linking import summed
@@ -90,3 +91,13 @@ def cells(n_each, which=(0, 1, 2), n_genes=300, seed=0, donor=None):
     obs = pd.DataFrame({"kind": y, "donor": f"donor {donor}"}, pd.Index([f"c{seed}-{at}" for at in range(len(y))], "O"))
     var = pd.DataFrame(index=pd.Index([f"gene{at}" for at in range(n_genes)], "O"))
     return anndata.AnnData(sparse.csr_matrix(counts), obs.astype({"donor": "category"}), var)
+
+
+NAMES = ["<script>alert(1)</script>", r"$\alpha$ & $5 {{ 7*7 }}", "T细胞 <img src=x>"]
+
+
+def with_a_past():
+    """A model whose clusters were born, split, merged and given awkward names."""
+    model = IncrementalSpectralClustering(3).fit(pd.DataFrame(blobs(1000)[0], columns=[*NAMES, "d", "e"]))
+    model.partial_fit(blobs(200, (3,))[0], name=NAMES[0]).split(0, 3).merge([4, 5])
+    return model.rename(dict(zip((1, 2, 3), NAMES, strict=True)))

@@ -187,7 +187,7 @@ def test_overwrite_replaces_the_model_and_the_output(fitted):
     ("stage", "how"),
     [("link", signal.SIGINT), ("link", signal.SIGTERM), ("link", signal.SIGKILL), ("write", signal.SIGKILL)],
 )
-def test_an_interrupted_fit_leaves_nothing_that_looks_whole(stage, how):
+def test_an_interrupted_fit_leaves_nothing_that_looks_whole_and_resumes(stage, how):
     to_zarr("big.zarr", blobs(700_000)[0], (100_000, 5))
     words = ["fit", "big.zarr", "-k", "3", "--model", "m.zarr", "--out", "o.zarr"]
     with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
@@ -199,9 +199,11 @@ def test_an_interrupted_fit_leaves_nothing_that_looks_whole(stage, how):
     if stage == "link":
         with pytest.raises((ValueError, FileNotFoundError), match=r"did not finish|no model"):
             load("m.zarr")
-        assert Path("m.zarr").exists() == (how == signal.SIGKILL)
-        invoke(*words)
-    assert load("m.zarr").n_clusters_ == 3
+    again = re.findall(r"\((\w+)\)", run(*words).stderr)
+    assert again == ["resume", *["link", "cut", "save"] * (stage == "link"), "write"]
+    invoke("fit", "big.zarr", "-k", 3, "--model", "whole.zarr", "--out", "expected.zarr")
+    np.testing.assert_array_equal(read("o.zarr"), read("expected.zarr"))
+    assert len(files_in("m.zarr")) == len(files_in("whole.zarr"))
 
 
 def test_help_and_info_import_no_numerics(fitted):

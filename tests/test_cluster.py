@@ -9,6 +9,7 @@ import threading
 import tracemalloc
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import dask
@@ -25,7 +26,7 @@ import dask_isc
 from dask_isc import IncrementalSpectralClustering as ISC
 from dask_isc.core.linker import Linker
 from dask_isc.datasets import make_curves
-from tests.helpers import LOOPBACK_CLUSTER, ari, blobs, invoke, read, same_partition, to_zarr
+from tests.helpers import COMMAND, LOOPBACK_CLUSTER, ari, blobs, invoke, read, run, same_partition, to_zarr
 
 
 @pytest.fixture(scope="module")
@@ -137,9 +138,9 @@ class KillInEachStage(WorkerPlugin):
 def test_a_worker_killed_in_each_stage(curves, tmp_path):
     (path, labels), marks = curves, tmp_path / "marks"
     marks.mkdir()
-    # Dask blames every task that a dead worker held, and gives up on one after three deaths.
+    # Dask then gives up on every task that a dead worker held, as it otherwise would on an unlucky one.
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 10}),
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         Client(n_workers=2, threads_per_worker=1, set_as_default=False, **LOOPBACK_CLUSTER) as client,
     ):
         client.register_plugin(KillInEachStage(marks))
@@ -236,3 +237,66 @@ print(np.bincount(dask_isc.IncrementalSpectralClustering(2).fit_predict(X) + 1).
     runs = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(n_processes)]
     assert [run.communicate()[0] for run in runs] == [b"[0, 200, 200]\n"] * n_processes
     assert any(tmp_path.rglob("*.nbi")) == writable
+
+
+def test_workers_killed_every_few_seconds_and_added_midway(tmp_path):
+    X, _ = make_curves(3_000_000, 8, 5)
+    path, stop = to_zarr(tmp_path / "x.zarr", X, (100_000, 8)), threading.Event()
+    with LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK_CLUSTER) as cluster, Client(cluster):
+        killed = []
+
+        def disturb():
+            stop.wait(1)
+            cluster.scale(2)
+            while not stop.wait(2.5):
+                with suppress(ProcessLookupError, TypeError):  # it is just being restarted
+                    os.kill(list(cluster.workers.values())[len(killed) % 2].pid, signal.SIGKILL)
+                    killed.append(True)
+
+        (thread := threading.Thread(target=disturb)).start()
+        try:
+            words = (
+                "--model",
+                tmp_path / "m.zarr",
+                "--out",
+                tmp_path / "o.zarr",
+                "--scheduler",
+                cluster.scheduler_address,
+            )
+            invoke("fit", path, "-k", 5, *words)
+        finally:
+            stop.set()
+            thread.join()
+    assert len(killed) >= 2
+    np.testing.assert_array_equal(read(tmp_path / "o.zarr"), ISC(5).fit_predict(path).compute())
+
+
+def test_a_fit_whose_scheduler_is_killed_resumes_unless_its_input_has_changed(tmp_path):
+    path = to_zarr(tmp_path / "x.zarr", blobs(700_000)[0], (100_000, 5))
+    words = ["fit", path, "-k", "3", "--model", f"{tmp_path}/m.zarr", "--out", f"{tmp_path}/o.zarr"]
+    cluster = (
+        "from distributed import LocalCluster; import time\n"
+        f"c = LocalCluster(processes=False, protocol='tcp', **{LOOPBACK_CLUSTER})\n"
+        "print(c.scheduler_address, flush=True); time.sleep(600)"
+    )
+    options = {"text": True, "env": {**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}}
+    with subprocess.Popen([sys.executable, "-c", cluster], stdout=subprocess.PIPE, text=True) as scheduler:
+        address = scheduler.stdout.readline().strip()
+        with subprocess.Popen([*COMMAND, *words, "--scheduler", address], stderr=subprocess.PIPE, **options) as fit:
+            next(line for line in fit.stderr if "(link)" in line)
+            scheduler.kill()
+            assert "Error: " in fit.stderr.read()
+    assert fit.returncode == 1
+    shutil.copytree(tmp_path / "m.zarr", tmp_path / "copy.zarr")
+    progress = run(*words).stderr
+    assert ("(resume)" in progress, "(survey)" in progress) == (True, False)
+    np.testing.assert_array_equal(read(tmp_path / "o.zarr"), ISC(3).fit_predict(path).compute())
+    zarr.open_array(path)[0] += 1
+    assert "(survey)" in run("fit", path, "-k", 3, "--model", tmp_path / "copy.zarr").stderr
+
+
+@pytest.mark.parametrize("n_workers", [1, 8])
+def test_one_and_eight_workers(curves, n_workers):
+    path, labels = curves
+    with Client(n_workers=n_workers, threads_per_worker=1, processes=False, protocol="tcp", **LOOPBACK_CLUSTER):
+        np.testing.assert_array_equal(ISC(5).fit_predict(path).compute(), labels)

@@ -9,6 +9,8 @@ import subprocess
 import sys
 import venv
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 
@@ -53,6 +55,13 @@ def test_installed_outside_the_checkout(origin, tmp_path):
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
 def test_examples_run(script, tmp_path):
     assert succeed(sys.executable, script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("notebook", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run(notebook, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    done = nbclient.execute(nbformat.read(notebook, 4), cwd=tmp_path)
+    assert any("image/png" in output.get("data", ()) for cell in done.cells for output in cell.get("outputs", ()))
 
 
 PAGES = [

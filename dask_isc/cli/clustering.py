@@ -48,7 +48,8 @@ def demo(
         data, model, out = (f"{folder}/{name}.zarr" for name in ("curves", "model", "labels"))
         run.progress("generate")
         truth = write_curves(data, rows, n_clusters=count)
-        _fit(run, open_source(data), Request(Settings(count, "euclidean", None, None, 0)), model, Destination(out))
+        request = Request(Settings(count, "euclidean", None, None, 0))
+        _fit(run, open_source(data), request, model, Destination(out, inputs=[data]))
         ari = adjusted_rand_score(truth, zarr.open_array(f"{out}/label", mode="r")[:])
         run.progress("compare")
         kmeans = KMeans(count, random_state=0).fit_predict(zarr.open_array(data, mode="r")[:compared])
@@ -106,13 +107,13 @@ def fit(
 def _fit(
     run: "Run", source: "Source", request: "Request", path: str, destination: "Destination", told: Any = None
 ) -> "Version":
-    from dask_isc.workflows import storing, telling
-    from dask_isc.workflows.site import Site
+    from dask_isc.sources.opening import expanded
+    from dask_isc.workflows.resuming import fitted
+    from dask_isc.workflows.telling import Told
 
-    with storing.transaction(path, None, destination.overwrite) as work:
-        model = telling.fit(source, request, told or telling.Told(), Site(run.engine, work.folder))
-        version = work.commit(model, "fit", run.engine)
-    run.write_held(model, model.ledger.ranges(None), destination, source)
+    inputs, overwrite = expanded(destination.inputs), destination.overwrite
+    with fitted(source, inputs, request, told or Told(), path, overwrite, run.engine) as (model, version):
+        run.write_held(model, model.ledger.ranges(None), destination, source)
     return version
 
 

@@ -89,3 +89,28 @@ def score(
     lines = [f"{name}: {value:.4g}" for name, value in asdict(found).items() if isinstance(value, float)]
     lines += [f"{found.n_scored:,} of {found.n_rows:,} rows have a cluster."]
     emit(asdict(found), as_json, lines + ["The silhouette is that of a sample."] * found.sampled)
+
+
+@app.command()
+def report(
+    model: options.ModelPath,
+    out: Annotated[str, Option(help="The HTML file to write.")],
+    title: Annotated[str, Option(help="The page's heading.")] = "Clusters",
+    overwrite: options.Overwrite = False,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write one self-contained page about the model."""
+    from dask_isc.cli.running import running
+    from dask_isc.report.page import write_report
+    from dask_isc.sources.locations import absolute
+    from dask_isc.sources.results import check_output
+    from dask_isc.store.versions import ModelStore
+    from dask_isc.workflows import storing
+
+    check_output(absolute(out), overwrite, [absolute(model)])
+    fitted, _ = storing.open_model(ModelStore(model))
+    with running(scheduler, workers) as run:
+        write_report(fitted, out, title, overwrite, run.engine)
+    emit(run.facts(out), as_json, [f"Report: {run.facts(out)['out']}"])

@@ -9,6 +9,7 @@ import typer
 
 _STAGES = {
     "generate": "Generating data",
+    "resume": "Carrying on from where an earlier run stopped",
     "prepare": "Learning how to prepare the rows",
     "reduce": "Preparing the rows",
     "harmonise": "Correcting for the donors",

@@ -101,7 +101,8 @@ class Density:
         both = (self.cluster >= 0) & (fresh.cluster >= 0)
         pairs, counts = np.unique(np.c_[self.cluster[both], fresh.cluster[both]], axis=0, return_counts=True)
         pairs, ids = pairs[np.argsort(-counts, kind="stable")], np.full(fresh.next_id, -1)
-        heirs = pairs[np.intersect1d(*(np.unique(side, return_index=True)[1] for side in pairs.T))]
+        of_old, of_new = (np.unique(side, return_index=True)[1] for side in pairs.T)
+        heirs = pairs[np.intersect1d(of_old, of_new)]
         ids[heirs[:, 1]], fresh.next_id = heirs[:, 0], self.next_id
         fresh.cluster = np.append(fresh._with_new_ids(ids), -1)[fresh.cluster]
         return fresh

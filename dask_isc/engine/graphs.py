@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import getitem
+from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -52,22 +52,24 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
 
-def pick(graph: dict[Any, Any], keys: list[Any], name: str, position: int) -> list[Any]:
-    """Add tasks that take one member of each result."""
-    name = f"isc-{name}-{uuid4().hex}"
-    for at, key in enumerate(keys):
-        graph[name, at] = Task((name, at), getitem, TaskRef(key), position)
-    return [(name, at) for at in range(len(keys))]
+def reduce_tree(
+    graph: dict[Any, Any], keys: list[Any], name: str, combine: Callable[[list[Any]], Any], most_each: float
+) -> list[Any]:
+    """Add tasks that combine pairs a few at a time, until one more level would have a root stand for over `most_each`.
 
-
-def reduce_tree(graph: dict[Any, Any], keys: list[Any], name: str, combine: Callable[[list[Any]], Any]) -> Any:
-    """Add tasks that combine the results a few at a time, so that none has inputs that grow with their number."""
-    name, level = f"isc-{name}-{uuid4().hex}", 0
-    while len(keys) > 1:
-        fan_in = _FAN_IN if level else _FIRST_FAN_IN
+    Each root gives the first members combined, and a list of the second ones.
+    """
+    name, level, each = f"isc-{name}-{uuid4().hex}", 0, 1
+    while level == 0 or (len(keys) > 1 and each * _FAN_IN <= most_each):
+        fan_in = _FAN_IN if level else int(min(_FIRST_FAN_IN, max(1, most_each)))
         groups = [keys[at : at + fan_in] for at in range(0, len(keys), fan_in)]
         keys = [(name, level, at) for at in range(len(groups))]
         for key, group in zip(keys, groups, strict=True):
-            graph[key] = Task(key, combine, List(*map(TaskRef, group)))
-        level += 1
-    return keys[0]
+            graph[key] = Task(key, joined, combine, List(*map(TaskRef, group)), level > 0)
+        level, each = level + 1, each * fan_in
+    return keys
+
+
+def joined(combine: Callable[[list[Any]], Any], pairs: list[Any], listed: bool = True) -> tuple[Any, list[Any]]:
+    totals, notes = zip(*pairs, strict=True)
+    return combine(list(totals)) if len(totals) > 1 else totals[0], list(chain(*notes) if listed else notes)

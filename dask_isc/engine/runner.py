@@ -4,17 +4,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import dask
 import dask.threaded
 from dask.base import get_scheduler
-from dask.optimization import cull
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.engine.graphs import Job, pick, reduce_tree
+from dask_isc.engine.clusters import gathered
+from dask_isc.engine.graphs import Job, joined, reduce_tree
 from dask_isc.engine.threads import lending, one_blas_thread
 from dask_isc.sources.locations import can_see, public
 
@@ -22,6 +23,7 @@ from dask_isc.sources.locations import can_see, public
 _IDLE_BYTES = 300 * 2**20
 # Dask pauses a worker at this share of its memory limit.
 _USABLE_SHARE = 0.8
+_FEWEST_ROOTS, _MOST_BLOCKS_A_ROOT = 12, 72
 
 
 def _no_report(stage: str) -> None:
@@ -53,9 +55,13 @@ class Engine:
             ((total, note),) = self.map(job)
             return total, [note]
         graph, keys = job.tasks()
-        total = reduce_tree(graph, pick(graph, keys, f"{job.name}-part", 0), f"{job.name}-reduce", combine)
-        combined, *notes = self._get(graph, [total, *pick(graph, keys, f"{job.name}-note", 1)])
-        return combined, notes
+        name = f"{job.name}-reduce"
+        if not (client := self._cluster()):
+            return self._get(graph, reduce_tree(graph, keys, name, combine, float("inf")))[0]
+        # What this process has been given cannot be lost with a worker.
+        roots = reduce_tree(graph, keys, name, combine, min(len(keys) / _FEWEST_ROOTS, _MOST_BLOCKS_A_ROOT))
+        with one_blas_thread():
+            return reduce(lambda *both: joined(combine, list(both)), gathered(client, graph, roots))
 
     def stream(self, job: Job) -> Iterator[Any]:
         """The results in order, with only a few in this process at a time."""
@@ -71,8 +77,8 @@ class Engine:
     def check_shared(self, url: str, remedy: str) -> None:
         """Refuse unless every worker present can see `url`. Those that join later check when they write."""
         client = self._cluster()
-        blind = [worker for worker, sees in client.run(can_see, url).items() if not sees] if client else []
-        if blind:
+        answers = client.run(can_see, url, on_error="ignore") if client else {}  # one may be dying just now
+        if blind := [worker for worker, sees in answers.items() if not sees]:
             raise FileNotFoundError(f"The worker at {blind[0]} cannot see {public(url)}. {remedy}")
 
     def check_memory(self, task_bytes: int, shared_bytes: int, block: str) -> None:
@@ -115,9 +121,7 @@ class Engine:
 
     def _get(self, graph: dict[Any, Any], keys: list[Any]) -> Any:
         if client := self._cluster():
-            # A wide model alone passes the size at which Dask warns, though it is sent just once.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
-                return client.get(cull(graph, keys)[0], keys)
+            return list(gathered(client, graph, keys))
         with one_blas_thread():
             return self._scheduler()(graph, keys, num_workers=self._threads())
 

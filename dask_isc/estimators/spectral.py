@@ -154,6 +154,29 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
         """
         return choosing.choose_k(self._fitted(), counts, self._engine())
 
+    def describe(self) -> Any:
+        """A pandas frame of each cluster's name, count of rows, top features and most typical rows."""
+        from dask_isc.report.profiles import profiles
+
+        return profiles(self._readable(), self._engine())
+
+    def report(self, path: str | os.PathLike[str], *, title: str = "Clusters", overwrite: bool = False) -> Self:
+        """Write one self-contained HTML page about the model."""
+        from dask_isc.report.page import write_report
+
+        write_report(self._readable(), os.fspath(path), title, overwrite, self._engine())
+        return self
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        from dask_isc.report.page import brief
+
+        if not self.__sklearn_is_fitted__():
+            return dict(super()._repr_mimebundle_(**options))
+        return {"text/plain": repr(self), "text/html": brief(self._model)}
+
+    def _repr_html_(self) -> str:
+        return self._repr_mimebundle_()["text/html"]
+
     @property
     def labels_(self) -> Any:
         return self._held(labelling.LABEL)

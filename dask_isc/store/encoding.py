@@ -87,7 +87,7 @@ def encode(model: Model) -> tuple[dict[str, Any], Arrays]:
         **_pages("batches", [asdict(batch) for batch in ledger.batches]),
         **_pages("history", [asdict(change) for change in model.history]),
         **_pages("tags", [{**_values(tag), "blob": [tag.blob.name, tag.blob.n_bytes]} for tag in ledger.tags]),
-        **_recipe_arrays(model.recipe),
+        **encode_recipe(model.recipe),
     }
     return facts, arrays
 
@@ -118,7 +118,7 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
     return Model(
         settings,
         Reading(**facts["reading"]),
-        _recipe(arrays),
+        decode_recipe(arrays),
         Space(arrays["centre"], facts["scale"]),
         Linker(Index(**_under("index", arrays)), **facts["linker"]),
         Sums(_matrix("graph", arrays), arrays["tally"]),
@@ -140,7 +140,7 @@ def decode(facts: dict[str, Any], arrays: Arrays, folder: Folder) -> Model:
     )
 
 
-def _recipe_arrays(recipe: Recipe) -> Arrays:
+def encode_recipe(recipe: Recipe) -> Arrays:
     """One JSON document, in which each of the steps' arrays is named and not written out."""
     arrays: Arrays = {}
 
@@ -153,7 +153,7 @@ def _recipe_arrays(recipe: Recipe) -> Arrays:
     return {"recipe/steps": _as_bytes(json.dumps(recipe, default=plain)), **arrays}
 
 
-def _recipe(arrays: Arrays) -> Recipe:
+def decode_recipe(arrays: Arrays) -> Recipe:
     kinds = {"Recipe": Recipe, "Preparation": Preparation, **STEPS}
 
     def built(value: dict[str, Any]) -> Any:

@@ -153,7 +153,8 @@ class ModelStore:
             else:
                 self.fs.pipe_file(path, data, mode="create")
         except FileExistsError:
-            return False
+            # An object store's client sends a write again if it hears no answer, and may then meet its own.
+            return bool(self.fs.cat_file(path) == data)
         return True
 
 

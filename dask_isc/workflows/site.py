@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dask_isc.engine.runner import Engine
+from dask_isc.store.checkpoints import Checkpoints
 from dask_isc.store.parts import Folder
 
 
@@ -12,6 +13,7 @@ class Site:
 
     engine: Engine
     folder: Folder | None = None
+    checkpoints: Checkpoints | None = None
 
     def near(self, local: bool) -> "Site":
         return self if local == self.engine.local else replace(self, engine=self.engine.near(local))

@@ -1,7 +1,7 @@
 """Opening a stored model, and committing one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -9,11 +9,12 @@ from dask_isc.engine.graphs import Job
 from dask_isc.engine.runner import Engine
 from dask_isc.sources.locations import resolved
 from dask_isc.store.arrays import part_names, read_arrays, write_arrays
+from dask_isc.store.checkpoints import UNFINISHED, Checkpoints
 from dask_isc.store.encoding import decode, encode, summary
 from dask_isc.store.history import prune
 from dask_isc.store.model import Model
 from dask_isc.store.parts import CHECKSUM_BYTES, Blob, Folder, Part
-from dask_isc.store.versions import DamagedModelError, ModelStore, Version
+from dask_isc.store.versions import ConflictError, DamagedModelError, ModelStore, Version
 from dask_isc.workflows.linking import summed
 from dask_isc.workflows.site import Site
 
@@ -79,21 +80,35 @@ class Transaction:
 
 
 @contextmanager
-def transaction(path: str | os.PathLike[str], token: str | None, overwrite: bool = False) -> Iterator[Transaction]:
+def transaction(
+    path: str | os.PathLike[str], token: str | None, overwrite: bool = False, checkpoints: Checkpoints | None = None
+) -> Iterator[Transaction]:
     """For a model that was last read from, or saved to, this store as the version `token`, if ever.
 
-    Whatever it writes and does not commit is removed.
+    Whatever it writes and does not commit is removed, unless it is interrupted and has `checkpoints` to resume from.
     """
     store = ModelStore(path)
     vacant = store.is_vacant()
     after, parent = (0, None) if vacant else _predecessor(store, token, overwrite)
     work = Transaction(store, Folder(f"{store.url}/rows"), after, parent)
+    refused = False
     try:
         store.create()
+        if checkpoints:
+            checkpoints.note_writer(work.folder.writer)
         yield work
+    except (ValueError, ConflictError):
+        refused = True
+        raise
     finally:
         with suppress(OSError, DamagedModelError):
-            _clean_up(work, vacant)
+            if checkpoints is None:
+                _clean_up(work, vacant, ())
+            elif work.committed:
+                _clean_up(work, vacant, checkpoints.writers())
+            elif refused or not checkpoints.exist():
+                store.remove(UNFINISHED)
+                _clean_up(work, vacant, ())
     if work.committed and after and parent is None:
         prune(store.url)
 
@@ -115,7 +130,7 @@ def _predecessor(store: ModelStore, token: str | None, overwrite: bool) -> tuple
     raise FileExistsError(f"There is already a model at {store}. Choose another place, or replace it with overwrite.")
 
 
-def _clean_up(work: Transaction, created: bool) -> None:
+def _clean_up(work: Transaction, created: bool, earlier_writers: Sequence[str]) -> None:
     store, used = work.store, set()
     # An interruption may have come between the commit and the note of it, so the store itself is asked.
     if work.after + 1 in store.numbers():
@@ -126,7 +141,7 @@ def _clean_up(work: Transaction, created: bool) -> None:
     others = False
     for folder in ("arrays", "rows"):
         for name in store.listing(folder):
-            if name.startswith(work.folder.writer) and name not in used:
+            if name.startswith((work.folder.writer, *earlier_writers)) and name not in used:
                 store.remove(f"{folder}/{name}")
             else:
                 others |= name != "zarr.json"

@@ -1,0 +1,1 @@
+"""Pictures and descriptions of a model, made from summaries."""
