@@ -18,10 +18,12 @@ from pathlib import Path
 from subprocess import DEVNULL, CalledProcessError
 from typing import Any
 
+import dask
+import dask.array as da
 import numpy as np
 import psutil
 import zarr
-from distributed import Client
+from distributed import Client, SchedulerPlugin
 from sklearn.cluster import Birch, KMeans, MiniBatchKMeans
 
 from benchmarks import peers
@@ -76,10 +78,10 @@ def show(name: str, seconds: float, y: np.ndarray, labels: Any, ours: float | No
 
 
 @contextmanager
-def two_workers(data: Data, memory: str) -> Iterator[Client]:
+def two_workers(data: Data, memory: str, count: int = 2) -> Iterator[Client]:
     """Warmed by a small fit, as a standing cluster would be."""
     options = {"threads_per_worker": 1, "memory_limit": memory, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(n_workers=2, **options) as client:
+    with Client(n_workers=count, **options) as client:
         data.model().set_params(client=client).fit(data.generate(CHUNK, 16, K, 0, 0)[0])
         yield client
 
@@ -173,6 +175,50 @@ def update(data: Data) -> None:
     print(f"  stored: {before / old:.1f} bytes a row; the update wrote {(_bytes(path) - before) / 1e6:.1f} MB")
 
 
+def workers(data: Data) -> None:
+    """10M x 50 from Zarr, by the estimator, on one and on two workers of one thread"""
+    (path, y), first = data.store(10**7, 50), None
+    for count in (2, 1):
+        with two_workers(data, "8GB", count) as client:
+            data.model().set_params(client=client).fit(zarr.open_array(path, mode="r")[: 4 * CHUNK])
+            seconds, model = timed(lambda: data.model().set_params(client=client).fit(path))
+            show(f"{count} worker(s)", seconds, y, model.labels_.compute(), first)
+            first = seconds
+    show("local threads", timed(lambda: data.model().fit(path))[0], y, model.labels_.compute())
+
+
+def partitions(data: Data) -> None:
+    """1,000 and 10,000 blocks of 100 rows, on two workers"""
+    for count in (1000 // data.shrink, 10_000 // data.shrink):
+        blocks = (dask.delayed(data.generate)(100, 16, K, data.seed, block)[0] for block in range(count))
+        rows = da.concatenate([da.from_delayed(each, (np.nan, 16), "f4") for each in blocks], 0, True)
+        with two_workers(data, "4GB") as client:
+            scheduler, peak = client.cluster.scheduler, _Peak()
+            scheduler.add_plugin(peak)
+            before = psutil.Process().memory_info().rss
+            seconds, _ = timed(lambda rows=rows: data.model().fit(rows))
+        print(
+            f"  {count:6,} blocks: {seconds:.0f} s, at most {peak.tasks:,} tasks and {peak.inputs} inputs to one; "
+            f"client and scheduler grew by {(peak.rss - before) / 1e6:.0f} MB"
+        )
+
+
+class _Peak(SchedulerPlugin):
+    tasks = inputs = rss = 0
+
+    def update_graph(self, scheduler: Any, **_: Any) -> None:
+        self.tasks = max(self.tasks, len(scheduler.tasks))
+        self.inputs = max(self.inputs, *(len(task.dependencies) for task in scheduler.tasks.values()))
+        self.rss = max(self.rss, psutil.Process().memory_info().rss)
+
+
+def report(data: Data) -> None:
+    """A report on a model of 10M x 50"""
+    path, model, page = data.store(10**7, 50)[0], f"{data.folder}/m.zarr", Path(data.folder, "report.html")
+    fit, ours = command("fit", path, "-k", K, "--model", model)[0], command("report", model, "--out", page)[0]
+    print(f"  dask-isc report {ours:.1f} s and {page.stat().st_size / 1e6:.1f} MB; dask-isc fit {fit / ours:.1f}x")
+
+
 def _bytes(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
@@ -197,7 +243,7 @@ def stream(data: Data) -> None:
     show("Birch, a tenth of the rows, x 10", 10 * seconds, y[:CHUNK], labels, ours)
 
 
-WORK = {work.__name__: work for work in (memory, cluster, million, scale, update, stream)}
+WORK = {work.__name__: work for work in (memory, cluster, million, scale, update, stream, workers, partitions, report)}
 
 
 def main() -> None:

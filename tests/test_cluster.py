@@ -240,7 +240,7 @@ print(np.bincount(dask_isc.IncrementalSpectralClustering(2).fit_predict(X) + 1).
 
 
 def test_workers_killed_every_few_seconds_and_added_midway(tmp_path):
-    X, _ = make_curves(3_000_000, 8, 5)
+    X, _ = make_curves(8_000_000, 8, 5)
     path, stop = to_zarr(tmp_path / "x.zarr", X, (100_000, 8)), threading.Event()
     with LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK_CLUSTER) as cluster, Client(cluster):
         killed = []
@@ -248,7 +248,7 @@ def test_workers_killed_every_few_seconds_and_added_midway(tmp_path):
         def disturb():
             stop.wait(1)
             cluster.scale(2)
-            while not stop.wait(2.5):
+            while not stop.wait(2):
                 with suppress(ProcessLookupError, TypeError):  # it is just being restarted
                     os.kill(list(cluster.workers.values())[len(killed) % 2].pid, signal.SIGKILL)
                     killed.append(True)

@@ -1,8 +1,9 @@
 """Starting or joining a cluster, and getting results from one whose workers come and go."""
 
 import logging
+import time
 import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -41,41 +42,50 @@ def connected(scheduler: str | None, n_workers: int | None) -> Iterator[Any]:
 
 
 def gathered(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[Any]:
-    """The results in order. Each is fetched as soon as it is there, so that a worker's death costs little."""
-    from distributed.client import FutureCancelledError, FuturesCancelledError  # slow to import
+    """The results in order. Each is fetched as soon as it is there, so that a worker's death costs little.
+
+    Dask gives up on a task that was on a few workers when they died, even by chance, so it gets some more tries.
+    """
+    from distributed import KilledWorker  # slow to import
+
+    arrived: dict[Any, Any] = {}
+    given, blamed = 0, Counter[Any]()
+    while given < len(keys):
+        try:
+            for batch in _arrivals(client, graph, [key for key in keys[given:] if key not in arrived]):
+                arrived.update(batch)
+                while given < len(keys) and keys[given] in arrived:
+                    yield arrived.pop(keys[given])
+                    given += 1
+        except KilledWorker as error:
+            blamed[error.task] += 1
+            if blamed[error.task] > _MOST_RETRIES:
+                raise MemoryError(f"Workers keep dying on {error.task}, most likely for want of memory.") from error
+            _until_forgotten(client, [error.task, *keys[given:]])
+
+
+def _until_forgotten(client: Any, keys: list[Any]) -> None:
+    """Tasks that came again while the scheduler still knew them would fail at once."""
+    for _ in range(100):
+        if not any(client.sync(client.scheduler.get_task_status, keys=keys).values()):
+            return
+        time.sleep(0.1)
+
+
+def _arrivals(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[dict[Any, Any]]:
+    from distributed import as_completed
+    from distributed.client import FutureCancelledError, FuturesCancelledError
 
     # A wide model alone passes the size at which Dask warns, though it is sent just once.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
         futures = client.get(cull(graph, keys)[0], keys, sync=False)
-    arrivals = _arrivals(client, futures)
-    arrived: dict[Any, Any] = {}
     try:
-        for key in keys:
-            while key not in arrived:
-                arrived.update(next(arrivals))
-            yield arrived.pop(key)
+        for batch in as_completed(futures, loop=client.loop).batches():
+            yield {future.key: value for future, value in zip(batch, client.gather(batch), strict=True)}
+            for future in batch:
+                future.release()
     except (FutureCancelledError, FuturesCancelledError) as error:
         raise ConnectionError("The scheduler was lost, or cancelled the job. Run it again.") from error
     finally:
         for future in futures:
-            future.release()
-
-
-def _arrivals(client: Any, futures: list[Any]) -> Iterator[dict[Any, Any]]:
-    """Dask gives up on a task that was on a few workers when they died, even by chance, so it gets some more tries."""
-    from distributed import KilledWorker, as_completed
-
-    pending, blamed = as_completed(futures, loop=client.loop), defaultdict(set)
-    for batch in pending.batches():
-        try:
-            values = client.gather(batch)
-        except KilledWorker as error:
-            blamed[error.task].add(error.last_worker.address)
-            if len(blamed[error.task]) > _MOST_RETRIES:
-                raise MemoryError(f"Workers keep dying on {error.task}, most likely for want of memory.") from error
-            client.retry([future for future in batch if future.status == "error"])
-            pending.update(batch)
-            continue
-        yield {future.key: value for future, value in zip(batch, values, strict=True)}
-        for future in batch:
             future.release()

@@ -15,7 +15,7 @@ from dask_isc.core.clusters import color
 from dask_isc.sources.cell_files import is_hdf5, opened
 from dask_isc.sources.locations import public, resolved
 from dask_isc.sources.reading import needing
-from dask_isc.sources.results import staged
+from dask_isc.sources.results import move, staged
 from dask_isc.sources.zarr_results import consolidate
 
 
@@ -114,9 +114,9 @@ def _annotate_store(write: Any, url: str, column: str, values: pd.Categorical, c
         publish(others)
     for draft, place in zip(drafts, (f"obs/{column}", f"uns/{column}_colors"), strict=True):
         if fs.exists(f"{path}/{place}"):
-            fs.mv(f"{path}/{place}", f"{path}/obs/{draft}.old", recursive=True)
+            move(fs, f"{path}/{place}", f"{path}/obs/{draft}.old")
         if place.partition("/")[0] in root:
-            fs.mv(f"{path}/obs/{draft}", f"{path}/{place}", recursive=True)
+            move(fs, f"{path}/obs/{draft}", f"{path}/{place}")
         for leftover in (draft, f"{draft}.old"):
             with suppress(FileNotFoundError):
                 fs.rm(f"{path}/obs/{leftover}", recursive=True)

@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 from uuid import uuid4
 
 import fsspec
 import numpy as np
+from fsspec.implementations.local import LocalFileSystem
 
 from dask_isc.core.label import Verdict
 from dask_isc.core.status import Status
@@ -18,6 +20,7 @@ MAP_ENDINGS = (".tif", ".tiff", ".nc")
 ENDINGS = (".zarr", ".csv", ".tsv", ".parquet", ".h5ad", *MAP_ENDINGS)
 # What a reader gets where a chunk is absent.
 UNWRITTEN = {"label": -1, "confidence": np.nan, "novelty": np.nan, "status": int(Status.MISSING)}
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
 STATUS_FLAGS = {"flag_values": list(map(int, Status)), "flag_meanings": " ".join(each.name.lower() for each in Status)}
 
 
@@ -56,14 +59,31 @@ def staged(url: str) -> Iterator[str]:
     fs.makedirs(fs._parent(path), exist_ok=True)
     try:
         yield url + suffix
+        fs.invalidate_cache()
         if fs.isdir(path):
             # Set aside first: a store that is being deleted would still open, and read as missing rows.
-            fs.mv(path, path + suffix + ".old", recursive=True)
-        fs.mv(path + suffix, path, recursive=True)
+            move(fs, path, path + suffix + ".old")
+        move(fs, path + suffix, path)
     finally:
         for leftover in (path + suffix, path + suffix + ".old") if fs.exists(path) else (path + suffix,):
             with suppress(FileNotFoundError):
                 fs.rm(leftover, recursive=True)
+
+
+def move(fs: Any, source: str, target: str) -> None:
+    """An object store cannot rename. There a store opens at `target` only once whole, and at `source` only while so."""
+    if isinstance(fs, LocalFileSystem):
+        return fs.mv(source, target, recursive=True)
+    fs.invalidate_cache()
+    names = [name.removeprefix(source) for name in fs.find(source)]
+    metadata = [name for name in names if name.rpartition("/")[2] in _METADATA]
+    for some in (sorted(set(names) - set(metadata)), *([name] for name in sorted(metadata, key=len, reverse=True))):
+        if some:
+            fs.copy([source + name for name in some], [target + name for name in some])
+    if metadata:
+        fs.rm([source + name for name in metadata])
+    with suppress(FileNotFoundError):
+        fs.rm(source, recursive=True)
 
 
 @contextmanager

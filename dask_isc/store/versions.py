@@ -90,12 +90,10 @@ class ModelStore:
         return self._numbers()
 
     def _numbers(self) -> list[int]:
-        listed = [int(name) for name in self.listing("versions") if name.isdigit()]
-        # A killed commit may leave the newest folder without its manifest, and a killed prune the oldest.
-        empty = [
-            number for number in {*listed[:1], *listed[-1:]} if not self.fs.exists(f"{self.path}/{_manifest(number)}")
-        ]
-        return [number for number in listed if number not in empty]
+        """By their manifests: a killed run, or an object store, may leave a folder without one."""
+        self.fs.invalidate_cache()
+        names = (name.split("/")[-2:] for name in self.fs.find(f"{self.path}/versions"))
+        return sorted(int(folder) for folder, file in names if folder.isdigit() and file == "zarr.json")
 
     def read(self, number: int | None = None) -> Version:
         """That version, or else the latest."""
@@ -152,7 +150,10 @@ class ModelStore:
                 _create_atomically(Path(path), data)
             else:
                 self.fs.pipe_file(path, data, mode="create")
-        except FileExistsError:
+        except OSError:
+            self.fs.invalidate_cache()
+            if not self.fs.isfile(path):  # s3fs reports a refused condition as an invalid argument
+                raise
             # An object store's client sends a write again if it hears no answer, and may then meet its own.
             return bool(self.fs.cat_file(path) == data)
         return True

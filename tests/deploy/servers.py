@@ -27,7 +27,8 @@ def wait_for(condition, seconds=90):
     end = time.monotonic() + seconds
     while True:
         try:
-            assert (result := condition())
+            result = condition()
+            assert result
             return result
         except (AssertionError, OSError):
             if time.monotonic() > end:

@@ -85,7 +85,7 @@ def test_of_two_writers_at_once_one_is_refused():
 def test_the_server_itself_settles_a_race():
     fs = fsspec.filesystem("s3")
     fs.pipe_file("bucket/once", b"first", mode="create")
-    with pytest.raises(FileExistsError):
+    with pytest.raises(OSError, match="pre-conditions"):
         fs.pipe_file("bucket/once", b"second", mode="create")
 
 

@@ -62,7 +62,7 @@ def rows(tmp_path_factory):
 
 
 def refuses_a_stranger(address):
-    with pytest.raises(OSError, match="Timed out"):
+    with pytest.raises(OSError, match="Connection reset"):
         Client(address.replace("tls://", "tcp://"), timeout=2)
     return address.startswith("tls://")
 
