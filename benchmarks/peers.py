@@ -1,10 +1,14 @@
 """The peers that need some setting up, each as its own documentation advises."""
 
+import itertools
+import time
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from scipy.spatial.distance import pdist
+from sklearn.cluster import SpectralClustering
 
 
 def leiden(X: np.ndarray, n_clusters: int | None = None) -> np.ndarray:
@@ -38,6 +42,33 @@ def scanpy_recipe(cells: Any, n_clusters: int | None = None) -> np.ndarray:
     scanpy.pp.highly_variable_genes(cells, n_top_genes=2000)
     scanpy.pp.pca(cells, 50)
     return leiden(cells.obsm["X_pca"], n_clusters)
+
+
+def sklearn_spectral(X: np.ndarray, n_clusters: int, solver: str) -> np.ndarray:
+    options = {"affinity": "nearest_neighbors", "assign_labels": "cluster_qr", "random_state": 0, "n_jobs": -1}
+    return np.asarray(SpectralClustering(n_clusters, eigen_solver=solver, **options).fit_predict(X))
+
+
+def faiss_seconds(
+    points: np.ndarray, rows: np.ndarray, count: int, recall: Callable[[np.ndarray], float], wanted: float
+) -> float:
+    """Of the fastest flat or IVF search that reaches the `wanted` recall."""
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    times = []
+    for kind, probes in [("Flat", 1), *itertools.product(("IVF16,Flat", "IVF48,Flat"), (1, 2, 3, 4, 6, 8))]:
+        index = faiss.index_factory(points.shape[1], kind)
+        index.train(points)
+        index.add(points)
+        if kind != "Flat":
+            index.nprobe = probes
+        start = time.perf_counter()
+        found = index.search(rows, count)[1]
+        seconds = time.perf_counter() - start
+        if kind == "Flat" or recall(found) >= wanted:
+            times.append(seconds)
+    return min(times)
 
 
 def dask_ml_spectral(X: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:

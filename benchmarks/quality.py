@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from sklearn.cluster import KMeans, SpectralClustering
+from sklearn.cluster import KMeans
 
 from benchmarks import peers
 from benchmarks.labelled import ari, labelled_sets, n_classes, nmi
@@ -23,9 +23,8 @@ def labellings(X: np.ndarray, k: int, auto: bool, with_peers: bool) -> dict[str,
     if with_peers and auto:
         found["Leiden"] = [peers.leiden(X)]
     elif with_peers:
-        spectral = SpectralClustering(k, affinity="nearest_neighbors", assign_labels="cluster_qr", random_state=0)
         found["k-means"] = [KMeans(k, random_state=seed).fit_predict(X) for seed in SEEDS]
-        found["spectral"] = [spectral.set_params(eigen_solver="lobpcg").fit_predict(X)]
+        found["spectral"] = [peers.sklearn_spectral(X, k, "lobpcg")]
         found["Leiden"] = [peers.leiden(X, k)]
     return found
 

@@ -25,10 +25,13 @@ import psutil
 import zarr
 from distributed import Client, SchedulerPlugin
 from sklearn.cluster import Birch, KMeans, MiniBatchKMeans
+from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
 from benchmarks.labelled import ari
 from dask_isc import IncrementalSpectralClustering
+from dask_isc.core.compiled import spans
+from dask_isc.core.nearest import SPAN, nearest
 
 K = 10
 CHUNK = 100_000
@@ -184,7 +187,41 @@ def workers(data: Data) -> None:
             seconds, model = timed(lambda: data.model().set_params(client=client).fit(path))
             show(f"{count} worker(s)", seconds, y, model.labels_.compute(), first)
             first = seconds
-    show("local threads", timed(lambda: data.model().fit(path))[0], y, model.labels_.compute())
+
+
+def small(data: Data) -> None:
+    """1,000 to 200,000 rows x 50, in memory"""
+    for n_rows in (1000, 3000, 5000, 20_000, 200_000):
+        X, y = data.array(n_rows, 50)
+        ours, labels = min((timed(lambda X=X: data.model().fit_predict(X)) for _ in range(3)), key=lambda run: run[0])
+        show(f"dask-isc, {len(X):,} rows", ours, y, labels)
+        solvers = ("arpack", "lobpcg", "amg") if n_rows < 10**4 else ("amg",)
+        runs = [timed(lambda X=X, solver=solver: peers.sklearn_spectral(X, K, solver)) for solver in solvers]
+        seconds, labels = min(runs, key=lambda run: run[0])
+        show("scikit-learn spectral", seconds, y, labels, ours)
+
+
+def links(data: Data) -> None:
+    """The nearest 9 representatives of 1M rows, on one thread"""
+    with threadpool_limits(1):
+        square = np.ones((2048, 2048), np.float32)
+        peak = 2 * 2048**3 / min(timed(lambda: square @ square)[0] for _ in range(3))
+        for width in (6, 16, 50):
+            X, _ = data.array(10**6, width)
+            index = data.model().fit(X)._model.linker.index
+            exact = nearest(X[:CHUNK], index.points, 9).index
+
+            def recall(found: np.ndarray, exact: np.ndarray = exact) -> float:
+                return float((found[: len(exact), :, None] == exact[:, None]).any(axis=2).mean())
+
+            ours, found = timed(lambda X=X, index=index: [index.search(X[span], 9) for span in spans(len(X), SPAN)])
+            reached = recall(np.concatenate([each.index for each in found]))
+            theirs = peers.faiss_seconds(index.points, X[:CHUNK], 9, recall, reached) * len(X) / len(X[:CHUNK])
+            compared = len(index.cells) + np.diff(index.bounds)[nearest(X[:CHUNK], index.cells).index].mean()
+            print(
+                f"  d = {width}: {len(X) / ours / 1e6:.1f}M rows/s at recall {reached:.4f}; FAISS {theirs / ours:.1f}x; "
+                f"{2 * compared * width * len(X) / ours / peak:.0%} of the matrix-product peak"
+            )
 
 
 def partitions(data: Data) -> None:
@@ -243,7 +280,10 @@ def stream(data: Data) -> None:
     show("Birch, a tenth of the rows, x 10", 10 * seconds, y[:CHUNK], labels, ours)
 
 
-WORK = {work.__name__: work for work in (memory, cluster, million, scale, update, stream, workers, partitions, report)}
+WORK = {
+    work.__name__: work
+    for work in (memory, cluster, million, scale, update, stream, workers, small, links, partitions, report)
+}
 
 
 def main() -> None:
