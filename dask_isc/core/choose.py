@@ -9,7 +9,7 @@ from dask_isc.core.graph import Graph, between
 from dask_isc.core.merge import merge_pieces
 
 FIRST_VECTORS = 70
-_FIRMEST_SPLIT = 0.2
+_FIRMEST_SPLIT = 0.3
 _NO_ATTACHMENT = 0.001
 _CLEAR_RATIO = 4
 _STILL_APART = 0.02
@@ -42,10 +42,12 @@ def choose_count(
         return np.pad(scores, (0, most - len(scores)), constant_values=beyond)
 
     # scores[k - 1] is what it takes to go from k clusters to k + 1.
-    scores = np.maximum.accumulate(np.median(list(mapper(last_scores, splits)), axis=0))
+    # A mean over the splits has fewer chance jumps than their median.
+    every = np.maximum.accumulate(list(mapper(last_scores, splits)), axis=1)
+    scores = np.exp(np.log(every + _NO_ATTACHMENT / 10).mean(axis=0))
     counts = np.arange(2, most + 1)
     # Later jumps are smaller in ratio only because the scores have grown.
-    jumps = np.diff(np.log(scores + _chance_score(eigenvalues))) * counts**0.25
+    jumps = np.diff(np.log(scores + _chance_score(eigenvalues))) * counts**0.5
     jumps[scores[:-1] > _FIRMEST_SPLIT] = -np.inf
     if jumps.max() == -np.inf:
         return Choice(1, clear=False, unfinished=False)

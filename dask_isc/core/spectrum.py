@@ -9,6 +9,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 _SHIFT = 1e-4
+# From this many nodes on, a full decomposition is the slower way even for a third of its columns.
+_LARGE = 1500
 _FIRST_ITERATIONS = 3
 _MOST_ITERATIONS = 30
 
@@ -35,7 +37,7 @@ def lowest_eigenpairs(
     """
     laplacian = normalised_laplacian(graph)
     size, columns = graph.shape[0], 2 * count + 10
-    if 5 * columns >= size:
+    if (5 if size < _LARGE else 3) * columns >= size:
         values, vectors = linalg.eigh(laplacian.toarray(), driver="evd", check_finite=False)
         return Spectrum(np.maximum(values[:count], 0), vectors[:, :count])
 

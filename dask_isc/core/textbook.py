@@ -15,6 +15,7 @@ _SIGMA_NEIGHBOUR = 7
 _FAINTEST = 1e-12
 _STARTS = 10
 _DENSITY_PROBES = 2048
+_CANDIDATES_EACH = 4
 _THIN_SHARE = 0.1
 
 
@@ -82,6 +83,8 @@ def final_step(graph: Graph, count: int, method: Method, rng: np.random.Generato
 
 def farthest_among_dense(rows: np.ndarray, weights: np.ndarray, count: int, sigma: float | None) -> np.ndarray:
     """Up to `count` of the distinct `rows`: the densest, then each time the dense one farthest from those so far."""
+    step = max(1, len(rows) // (_CANDIDATES_EACH * count))
+    rows, weights = np.ascontiguousarray(rows[::step]), weights[::step]
     step = 1 + len(rows) // _DENSITY_PROBES
     probes, weights = np.ascontiguousarray(rows[::step]), weights[::step]
     width = -2 * (sigma or usual_sigma(probes)) ** 2

@@ -45,7 +45,7 @@ def row_sums(rows: Matrix) -> np.ndarray:
 
 def complete(rows: Matrix) -> Matrix:
     """The rows without a missing value."""
-    whole = ~np.isnan(row_sums(rows))
+    whole = ~(np.isnan(row_sums(rows)) if sparse.issparse(rows) else np.isnan(rows).any(axis=1))
     return rows if whole.all() else rows[whole]
 
 

@@ -33,8 +33,8 @@ def principal(sample: Matrix, count: int, seed: int, centred: bool = True) -> Pr
     if not sparse.issparse(sample) or n_rows * width <= min(_MOST_DENSE_VALUES, 20 * sample.nnz):
         sample = (dense(sample) - mean.astype(sample.dtype)).astype(np.float32, copy=False)
     if width <= _MOST_COVARIANCE_COLUMNS and not sparse.issparse(sample):
-        unit = np.abs(sample).max() or 1
-        covariance = ((sample / unit).T @ (sample / unit)).astype(np.float64)
+        sample /= max(sample.max(), -sample.min()) or 1
+        covariance = (sample.T @ sample).astype(np.float64)
         axes = linalg.eigh(covariance, subset_by_index=(width - count, width - 1))[1][:, ::-1]
     else:
         axes = randomized_svd(sample, count, n_oversamples=count // 2 + 5, n_iter=5, random_state=seed % 2**32)[2].T
