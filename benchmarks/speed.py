@@ -220,7 +220,7 @@ def links(data: Data) -> None:
             compared = len(index.cells) + np.diff(index.bounds)[nearest(X[:CHUNK], index.cells).index].mean()
             print(
                 f"  d = {width}: {len(X) / ours / 1e6:.1f}M rows/s at recall {reached:.4f}; "
-                f"FAISS {theirs / ours:.1f}x; {2 * compared * width * len(X) / ours / peak:.0%} of the matrix-product peak"
+                f"FAISS {theirs / ours:.1f}x; {2 * compared * width * len(X) / ours / peak:.0%} of the BLAS peak"
             )
 
 
