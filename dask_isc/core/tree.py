@@ -29,6 +29,8 @@ class Tree:
         return _completed(np.ascontiguousarray(points.T, np.float64), np.empty((0, 2), np.int64), np.empty(0))
 
     def with_points(self, points: np.ndarray) -> "Tree":
+        if not len(self):  # an empty tree has no width yet
+            return Tree.of(points)
         if len(points) >= len(self):
             return Tree.of(np.concatenate([self.columns.T, points]))
         if len(points) > _MOST_AT_ONCE:

@@ -13,6 +13,7 @@ from dask_isc.core.tree import Tree
 from dask_isc.engine.runner import Engine
 from dask_isc.estimators.dbscan import IncrementalDBSCAN
 from dask_isc.estimators.spectral import IncrementalSpectralClustering
+from dask_isc.features.matrices import complete
 from dask_isc.sources.base import Source
 from dask_isc.sources.opening import open_source
 from dask_isc.store.ledger import Ledger
@@ -46,7 +47,7 @@ class TendencyMonitor:
             raise ValueError(f"X has {source.n_features} features, and the rows held have {len(self._tree.columns)}.")
         rows = all_rows(source, Engine())
         at = np.flatnonzero(~np.isnan(rows).any(axis=1))
-        self._tree = self._tree.with_points(rows[at]) if len(self) else Tree.of(rows[at])
+        self._tree = self._tree.with_points(rows[at])
         self._numbers, self._n_rows = np.append(self._numbers, self._n_rows + at), self._n_rows + len(rows)
         return self
 
@@ -111,7 +112,7 @@ class TendencyGate(BaseEstimator):
         if self.n_waiting_ + (source.n_rows or 0) >= most:
             return self._opened([*self._waiting, source])
         rows = all_rows(prepared, Engine())
-        self._rows = np.concatenate([self._rows, rows[~np.isnan(rows).any(axis=1)]])
+        self._rows = np.concatenate([self._rows, complete(rows)])
         # The caller may fill the same array again while this one waits.
         self._waiting.append(source.mapping(lambda own, _: own.copy() if isinstance(own, np.ndarray) else own))
         self.n_waiting_ += len(rows)
@@ -186,6 +187,6 @@ class TendencyGate(BaseEstimator):
             raise ValueError(
                 f"The gate's exact tree holds up to {MOST_TREE_ROWS:,} rows. Call flush(), and go on without."
             )
-        self._tree = self._tree.with_points(rows[len(self._tree) :]) if len(self._tree) else Tree.of(rows)
+        self._tree = self._tree.with_points(rows[len(self._tree) :])
         self.index_ = indices.mdcg(self._tree, guarded=self.test == "mdcg")
         return self.index_ > indices.SIGNIFICANT

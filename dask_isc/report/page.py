@@ -18,6 +18,7 @@ from dask_isc.sources.locations import absolute, public
 from dask_isc.sources.results import check_output, staged
 from dask_isc.store.encoding import summary
 from dask_isc.store.model import Model
+from dask_isc.workflows.cutting import FIRST_FIT
 from dask_isc.workflows.editing import linkage
 from dask_isc.workflows.site import Site
 
@@ -63,7 +64,7 @@ def write_report(model: Model, path: str, title: str, overwrite: bool, engine: E
 
 
 def _later_changes(model: Model) -> list[Any]:
-    return [change for change in model.history if change.reason != "found by the first fit"]
+    return [change for change in model.history if change.reason != FIRST_FIT]
 
 
 def _pictures(model: Model, engine: Engine) -> Iterator[Picture]:

@@ -66,13 +66,13 @@ def profiles(model: Model, engine: Engine) -> pd.DataFrame:
     every = pd.concat(each.assign(row=each["row"] + start) for each, start in zip(found, starts, strict=True))
     best = every.sort_values("merit", ascending=False, kind="stable").groupby("cluster").head(_TOP)
     typical, apart = best.assign(row=_names(model, best["row"].tolist())).groupby("cluster")["row"], contrast(model)
+    rows_of = {cluster: rows.tolist() for cluster, rows in typical}
     table = {
         "name": [clusters.names.get(cluster, "") for cluster in clusters.ids.tolist()],
         "rows": np.sum(counts, axis=0),
         "top_features": [apart.in_words(at) if apart else [] for at in range(len(clusters.ids))],
-        "typical_rows": list(map({cluster: rows.tolist() for cluster, rows in typical}.get, clusters.ids)),
+        "typical_rows": [rows_of.get(cluster, []) for cluster in clusters.ids],
     }
-    table["typical_rows"] = [rows or [] for rows in table["typical_rows"]]
     return pd.DataFrame(table, pd.Index(clusters.ids, name="cluster"))
 
 

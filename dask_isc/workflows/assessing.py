@@ -9,12 +9,13 @@ from dask_isc.core.indices import SpecVAT
 from dask_isc.core.survey import measurable
 from dask_isc.core.tree import Tree
 from dask_isc.engine.runner import Engine
+from dask_isc.features.matrices import complete
 from dask_isc.features.space import Space
 from dask_isc.sources.base import Source
 from dask_isc.workflows.donors import harmonised
 from dask_isc.workflows.preparing import first_intake
 from dask_isc.workflows.request import Request
-from dask_isc.workflows.sampling import whole_sample
+from dask_isc.workflows.sampling import take_sample
 
 _SAMPLE_ROWS = 20_000
 _INDEX_ROWS = 2500
@@ -51,7 +52,8 @@ def assess(source: Source, request: Request, engine: Engine) -> Tendency:
     if (n_rows := source.n_rows or 0) >= _FEWEST_ROWS and request.reading.batch_key is not None:
         source, recipe = harmonised(source, recipe, request.reading.batch_key, settings, engine)
     engine.begin("survey")
-    rows = whole_sample(source, _SAMPLE_ROWS, settings.seed, engine)[:_SAMPLE_ROWS] if n_rows else np.empty((0, 1))
+    rows = take_sample(source, _SAMPLE_ROWS, settings.seed, engine).rows if n_rows else np.empty((0, 1))
+    rows = complete(rows)[:_SAMPLE_ROWS]
     points = Space.learn(rows).points(rows)
     points = points[measurable(points)]
     if len(points) < _FEWEST_ROWS:

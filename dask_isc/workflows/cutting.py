@@ -17,6 +17,8 @@ from dask_isc.core.sums import HOMES
 from dask_isc.core.valley import LEVEL, valley_p_value
 from dask_isc.store.model import Model
 
+FIRST_FIT = "found by the first fit"
+
 
 def graph_of(model: Model, among: np.ndarray | None = None) -> Graph:
     """With `among`, of those representatives alone, which its nodes then count."""
@@ -83,7 +85,7 @@ def begun_with(model: Model, graph: Graph, cut: Cut) -> Model:
     width = max(2, count if asked == "auto" else asked)
     of = partition.for_all(graph, points, partition.by_size(cut.group, graph.rows)).astype(np.int32)
     embedding = partition.for_all(graph, points, partition.coordinates(graph, cut.spectrum, width))
-    history = tuple(Change("born", (each,), (), "found by the first fit") for each in range(count))
+    history = tuple(Change("born", (each,), (), FIRST_FIT) for each in range(count))
     return replace(model, clusters=Clusters(of, embedding, cut.spectrum.values, next_id=count), history=history)
 
 

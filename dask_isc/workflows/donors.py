@@ -68,8 +68,7 @@ def _present(source: Source, batch_key: str, engine: Engine) -> set[str]:
 
 
 def _sample(source: Source, batch_key: str, settings: Settings, engine: Engine) -> tuple[np.ndarray, np.ndarray]:
-    plain = replace(source, nature=replace(source.nature, words=()))
-    sample = take_sample(plain, _SAMPLE_ROWS, settings.seed, engine, with_tags=True)
+    sample = take_sample(source, _SAMPLE_ROWS, settings.seed, engine, with_tags=True)
     whole = ~np.isnan(sample.rows).any(axis=1)
     return sample.rows[whole].astype(np.float32), _donors(batch_key, sample.tags)[whole]
 

@@ -47,7 +47,7 @@ def _assigned(model: Model, present: _Present) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((0, 2), np.int64), present.known.cannot[:0]
     z, clusters = present.z, model.clusters
     shares = sparse.csr_array((z.data, clusters.columns[z.indices], z.indptr), (z.shape[0], len(clusters.ids)))
-    ids, broken = assign(replace(present.known, ids=model.known.ids), shares, clusters.ids)
+    ids, broken = assign(present.known, shares, clusters.ids)
     return np.c_[present.known.rows, ids], broken
 
 

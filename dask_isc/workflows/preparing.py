@@ -133,7 +133,8 @@ def prepared(source: Source, recipe: Recipe, lenient: bool = False) -> Source:
         rows = Task(None, Recipe.__call__, TaskRef(key), TaskRef(raw), block.start)
         blocks.append(replace(block, rows=rows, prints=Task(None, _prints, TaskRef(raw), halo)))
     dtype = np.dtype(np.float32) if recipe.is_costly else float_type(source.dtype)
-    return replace(source, blocks=blocks, graph=graph, n_features=recipe.n_outputs, dtype=dtype)
+    nature = replace(source.nature, words=())
+    return replace(source, blocks=blocks, graph=graph, n_features=recipe.n_outputs, dtype=dtype, nature=nature)
 
 
 def _with_its_features(source: Source, recipe: Recipe, lenient: bool) -> Source:
@@ -181,7 +182,7 @@ def staged(source: Source, recipe: Recipe, site: Site, with_prints: bool) -> Ite
         for block, (rows, prints, _) in zip(source.blocks, kept, strict=True)
     ]
     try:
-        yield replace(source, blocks=blocks, nature=replace(source.nature, stored_values=None, words=())).sized(
+        yield replace(source, blocks=blocks, nature=replace(source.nature, stored_values=None)).sized(
             [n_rows for *_, n_rows in kept]
         )
     finally:

@@ -1,6 +1,5 @@
 """A uniform sample of a source's rows, in whatever form they have."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,12 +38,6 @@ def take_sample(source: Source, count: int, seed: int, engine: Engine, with_tags
         share *= count / (len(sample.priority) + 3)  # most rows are missing, as around a coast
     order = np.argsort(sample.priority)
     return sample._replace(rows=_taken(sample.rows, order), tags=sample.tags and sample.tags.take(order))
-
-
-def whole_sample(source: Source, count: int, seed: int, engine: Engine) -> np.ndarray:
-    """Of a prepared source: about `count` rows that have no missing value, in random order."""
-    rows = take_sample(replace(source, nature=replace(source.nature, words=())), count, seed, engine).rows
-    return rows[~np.isnan(rows).any(axis=1)]
 
 
 def all_rows(source: Source, engine: Engine) -> np.ndarray:
