@@ -7,9 +7,14 @@ import numpy as np
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.graph import Graph, between
 from dask_isc.core.merge import merge_pieces
+from dask_isc.core.terrain import Terrain
 
 FIRST_VECTORS = 70
 _FIRMEST_SPLIT = 0.3
+# In crowded data a jump counts half if the split before it was this firm.
+_DOUBTFUL_SPLIT = 0.07
+# Sampling alone digs valleys that weaken a score by up to this factor.
+_CHANCE_VALLEY = 0.09
 _NO_ATTACHMENT = 0.001
 _CLEAR_RATIO = 4
 _STILL_APART = 0.02
@@ -25,7 +30,7 @@ class Choice(NamedTuple):
 
 def choose_count(
     graph: Graph,
-    points: np.ndarray,
+    terrain: Terrain,
     splits: list[np.ndarray],
     eigenvalues: np.ndarray,
     fewest_rows: float,
@@ -35,8 +40,8 @@ def choose_count(
     most = max(3, 2 * len(eigenvalues) // 3)
 
     def last_scores(piece: np.ndarray) -> np.ndarray:
-        merges = merge_pieces(graph, points, piece, 1, fewest_rows)
-        scores = merges.scores[merges.counted][::-1][:most]
+        merges = merge_pieces(graph, terrain, piece, 1, fewest_rows)
+        scores = (merges.scores / np.maximum(merges.valleys, _CHANCE_VALLEY))[merges.counted][::-1][:most]
         # Running out of pieces that are large enough is a jump only if all so far were well apart.
         beyond = scores[-1] if len(scores) and scores[-1] > _STILL_APART else 1
         return np.pad(scores, (0, most - len(scores)), constant_values=beyond)
@@ -46,8 +51,9 @@ def choose_count(
     every = np.maximum.accumulate(list(mapper(last_scores, splits)), axis=1)
     scores = np.exp(np.log(every + _NO_ATTACHMENT / 10).mean(axis=0))
     counts = np.arange(2, most + 1)
-    # Later jumps are smaller in ratio only because the scores have grown.
-    jumps = np.diff(np.log(scores + _chance_score(eigenvalues))) * counts**0.5
+    # Later jumps are smaller in ratio only because the scores have grown, and they grow faster in crowded data.
+    jumps = np.diff(np.log(scores + _chance_score(eigenvalues))) * counts ** ((1 + terrain.crowding) / 2)
+    jumps /= 1 + terrain.crowding * (scores[:-1] / _DOUBTFUL_SPLIT) ** 2
     jumps[scores[:-1] > _FIRMEST_SPLIT] = -np.inf
     if jumps.max() == -np.inf:
         return Choice(1, clear=False, unfinished=False)
@@ -56,10 +62,10 @@ def choose_count(
     return Choice(int(counts[at]), bool(clear), bool(scores[-1] < _STILL_APART))
 
 
-def most_modular_count(graph: Graph, points: np.ndarray, piece: np.ndarray, fewest_rows: float) -> int:
+def most_modular_count(graph: Graph, terrain: Terrain, piece: np.ndarray, fewest_rows: float) -> int:
     """The count along the merges with the highest modularity. A network has no density, and no dimension to go by."""
     shares = between(graph.weights, piece, piece.max() + 1) / graph.weights.sum()
-    merges = merge_pieces(graph, points, piece, 1, fewest_rows)
+    merges = merge_pieces(graph, terrain, piece, 1, fewest_rows)
     modularity = [0.0]
     for kept, lost in merges.pairs:
         modularity.append(modularity[-1] + shares[kept, lost] - shares[kept].sum() * shares[lost].sum())

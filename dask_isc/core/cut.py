@@ -8,11 +8,12 @@ from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph, affinities, dimension
+from dask_isc.core.graph import Graph, affinities
 from dask_isc.core.kmeans import kmeans, lloyd
 from dask_isc.core.merge import merge_pieces
 from dask_isc.core.nearest import nearest
 from dask_isc.core.refine import refine
+from dask_isc.core.terrain import Terrain
 
 _SPLITS = 9
 _LLOYD_STEPS = 10
@@ -68,13 +69,14 @@ def _islands(graph: Graph) -> np.ndarray:
 
 
 def cut(
-    graph: Graph, points: np.ndarray, splits: list[np.ndarray], count: int, fewest_rows: float, mapper: Mapper = map
+    graph: Graph, terrain: Terrain, splits: list[np.ndarray], count: int, fewest_rows: float, mapper: Mapper = map
 ) -> np.ndarray:
     """Each node's cluster, from 0 to `count` - 1: of the cuts that the splits lead to, the one most like the rest."""
-    pull, graph = _pull(graph), graph.biased()
+    # Without a pull, the small groups of crowded data would take every cluster, and leave the bulk of the rows in one.
+    pull, graph = _CATEGORICAL_PULL if graph.categorical else _USUAL_PULL * terrain.crowding, graph.biased()
 
     def one_cut(piece: np.ndarray) -> np.ndarray:
-        merges = merge_pieces(graph, points, piece, count, fewest_rows, pull)
+        merges = merge_pieces(graph, terrain, piece, count, fewest_rows, pull)
         return refine(graph, renumbered(merges.group), fewest_rows)
 
     def large_clusters(group: np.ndarray) -> int:
@@ -84,17 +86,6 @@ def cut(
     most = max(map(large_clusters, cuts))
     cuts = [group for group in cuts if large_clusters(group) == most]
     return cuts[int(agreements(cuts, graph.rows).sum(axis=1).argmax())]
-
-
-def _pull(graph: Graph) -> float:
-    """How far sizes and distances count beside the edges.
-
-    On curves and sheets a gap settles the matter. In more dimensions, and between categories, small groups with a gap
-    around them are so many that they would take every cluster, and leave the bulk of the rows in one.
-    """
-    if graph.categorical:
-        return _CATEGORICAL_PULL
-    return _USUAL_PULL * float(np.clip(2 * (dimension(graph) - 1.9), 0, 1))
 
 
 def agreements(cuts: list[np.ndarray], weights: np.ndarray) -> np.ndarray:

@@ -15,7 +15,6 @@ ROW = 2**24
 _CONTRAST = 0.8
 _MOST_EXPONENT = 9
 _DENSE_SHARE = 0.15
-_WALKS = 128
 
 
 def sum_links(links: Links, size: int, n_links: int, unit: float) -> sparse.csr_array:
@@ -113,23 +112,25 @@ def sharpened(weights: sparse.csr_array, categorical: bool = False) -> Graph:
     apart = -np.log(np.clip(_overlaps(weights, rows[nodes], start), 1e-9, 1))
     crossing = weights.data * (start != weights.indices)
     exponent = _CONTRAST / max(apart @ crossing / max(crossing.sum(), 1e-300), _CONTRAST / _MOST_EXPONENT)
-    return Graph(_times(weights, np.exp(-exponent * apart)), rows[nodes], nodes, weights, categorical)
+    edges = reweighted(weights, weights.data * np.exp(-exponent * apart))
+    return Graph(edges, rows[nodes], nodes, weights, categorical)
 
 
 def gently_sharpened(graph: Graph) -> Graph:
     """For counting clusters. Sharper edges would make the chance gaps within a thin curve pass for real ones."""
-    return replace(graph, edges=_times(graph.weights, np.sqrt(affinities(graph.weights))))
+    return replace(graph, edges=reweighted(graph.weights, graph.weights.data * np.sqrt(affinities(graph.weights))))
 
 
-def _times(weights: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((weights.data * factors, weights.indices, weights.indptr), shape=weights.shape)
+def reweighted(weights: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """The same edges, with other weights."""
+    return sparse.csr_array((values, weights.indices, weights.indptr), shape=weights.shape)
 
 
 def _overlaps(weights: sparse.csr_array, rows: np.ndarray, start: np.ndarray) -> np.ndarray:
     """For each edge, the Bhattacharyya coefficient between the random walk's next steps from its two ends."""
     roots = np.sqrt(weights.data / rows[start]).astype(np.float32)
     if weights.nnz > _DENSE_SHARE * len(rows) ** 2:
-        table = sparse.csr_array((roots, weights.indices, weights.indptr), shape=weights.shape).toarray()
+        table = reweighted(weights, roots).toarray()
         return (table @ table.T)[start, weights.indices].astype(np.float64)
     return _edge_products(weights.indptr.astype(np.uint64), weights.indices.astype(np.uint32), roots)
 
@@ -157,20 +158,40 @@ def affinities(edges: sparse.csr_array) -> np.ndarray:
     return edges.data * np.repeat(scale, np.diff(edges.indptr)) * scale[edges.indices]
 
 
-def dimension(graph: Graph) -> float:
-    """As a random walk feels it: in D dimensions, twice the steps make it 2 ** (D / 2) times less likely to be home."""
-    step, starts = _times(graph.weights, affinities(graph.weights) / graph.weights.data), np.arange(_WALKS)
-    walks = np.zeros((len(graph), _WALKS))
-    walks[starts * len(graph) // _WALKS, starts] = 1
-    early = step @ (step @ walks)
-    late = step @ (step @ early)
-    return float(2 * np.log2(np.median(np.square(early).sum(axis=0) / np.square(late).sum(axis=0))))
-
-
 def between(edges: sparse.csr_array, group: np.ndarray, count: int) -> np.ndarray:
     """The total weight between each pair of `count` groups of nodes."""
-    pairs = np.repeat(group.astype(np.int64) * count, np.diff(edges.indptr)) + group[edges.indices]
-    return np.bincount(pairs, edges.data, count * count).reshape(count, count)
+    return borders(edges, group, count, np.zeros(len(group)))[0]
+
+
+def borders(edges: sparse.csr_array, group: np.ndarray, count: int, heights: np.ndarray) -> np.ndarray:
+    """Two tables: the total weight between each pair of groups, and the same times each edge's mean height."""
+    tables = np.zeros((2, count, count))
+    _add_edges(*compressed(edges), frozen(group.astype(np.int64, copy=False)), frozen(heights), tables)
+    return tables
+
+
+def compressed(edges: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`indptr`, `indices` and `data`, in the one set of types that kernels are compiled for."""
+    indptr, indices = (
+        frozen(part.astype(np.int32, copy=False)).view(np.uint32) for part in (edges.indptr, edges.indices)
+    )
+    return indptr, indices, frozen(edges.data.astype(np.float64, copy=False))
+
+
+@kernel
+def _add_edges(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+    group: np.ndarray,
+    heights: np.ndarray,
+    tables: np.ndarray,
+) -> None:
+    for node in range(len(group)):
+        for edge in range(indptr[node], indptr[node + 1]):
+            other = indices[edge]
+            tables[0, group[node], group[other]] += weights[edge]
+            tables[1, group[node], group[other]] += weights[edge] * (heights[node] + heights[other]) / 2
 
 
 def normalised_cut(graph: Graph, group: np.ndarray) -> float:

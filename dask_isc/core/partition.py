@@ -11,6 +11,7 @@ from dask_isc.core.cut import cut, split, vectors_needed
 from dask_isc.core.graph import Graph, gently_sharpened
 from dask_isc.core.nearest import nearest
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
+from dask_isc.core.terrain import Terrain
 
 _MOST_AUTO_VECTORS = 560
 
@@ -28,9 +29,8 @@ def default_fewest_rows(graph: Graph, count: int) -> float:
 
 
 def cut_into(
-    graph: Graph, points: np.ndarray, count: int, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
+    graph: Graph, terrain: Terrain, count: int, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
 ) -> Cut:
-    """Cut into `count` clusters. `points` are the places of all representatives, with or without rows."""
     spectrum = lowest_eigenpairs(graph.edges, min(len(graph), vectors_needed(count)), rng)
     if count == 1:
         return Cut(np.zeros(len(graph), np.int64), spectrum)
@@ -38,40 +38,38 @@ def cut_into(
     splits = split(graph, spectrum.vectors, rng, mapper)
     if max(piece.max() for piece in splits) + 1 < count:
         splits = [np.arange(len(graph))]
-    return Cut(cut(graph, points[graph.nodes], splits, count, fewest_rows, mapper), spectrum)
+    return Cut(cut(graph, terrain, splits, count, fewest_rows, mapper), spectrum)
 
 
-def cut_automatically(
+def count_clusters(
     graph: Graph,
-    points: np.ndarray,
+    terrain: Terrain,
     has_valley: Callable[[], bool],
     fewest_rows: float | None,
     rng: np.random.Generator,
     mapper: Mapper,
-) -> Cut:
-    """Cut into as many clusters as the graph shows. Without a clear gap, `has_valley` decides if there is but one."""
+) -> int:
+    """As many clusters as the graph shows. Without a clear gap, `has_valley` decides if there is but one."""
     fewest_rows = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
     gentle, n_vectors = gently_sharpened(graph), FIRST_VECTORS
     while True:
         spectrum = lowest_eigenpairs(gentle.edges, min(len(graph), n_vectors), rng)
         splits = split(gentle, spectrum.vectors, rng, mapper)
-        choice = choose_count(gentle, points[graph.nodes], splits, spectrum.values, fewest_rows, mapper)
+        choice = choose_count(gentle, terrain, splits, spectrum.values, fewest_rows, mapper)
         if not choice.unfinished or n_vectors >= min(len(graph), _MOST_AUTO_VECTORS):
             break
         n_vectors *= 2
-    count = choice.n_clusters if choice.n_clusters > 1 and (choice.clear or has_valley()) else 1
-    return cut_into(graph, points, count, fewest_rows, rng, mapper)
+    return choice.n_clusters if choice.n_clusters > 1 and (choice.clear or has_valley()) else 1
 
 
-def cut_into_communities(
-    graph: Graph, points: np.ndarray, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
-) -> Cut:
-    """Cut a given network into as many clusters as suit its modularity."""
+def count_communities(
+    graph: Graph, terrain: Terrain, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
+) -> int:
+    """As many clusters as suit a given network's modularity."""
     spectrum = lowest_eigenpairs(graph.edges, min(len(graph), 2 * FIRST_VECTORS), rng)
     fewest = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
     splits = split(graph, spectrum.vectors, rng, mapper)
-    count = int(np.median([most_modular_count(graph, points[graph.nodes], piece, fewest) for piece in splits]))
-    return cut_into(graph, points, count, fewest_rows, rng, mapper)
+    return int(np.median([most_modular_count(graph, terrain, piece, fewest) for piece in splits]))
 
 
 def by_size(group: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dask_isc.core.compiled import kernel
-from dask_isc.core.graph import Graph, between
+from dask_isc.core.graph import Graph, between, compressed
 
 _MOST_SWEEPS = 30
 
@@ -14,8 +14,7 @@ def refine(graph: Graph, group: np.ndarray, fewest_rows: float = 0.0) -> np.ndar
     weights = between(edges, group, group.max() + 1)
     volume = weights.sum(axis=1)
     spare_rows = np.bincount(group, graph.rows) - fewest_rows
-    indptr, indices = edges.indptr.astype(np.int64, copy=False), edges.indices.astype(np.int64, copy=False)
-    _sweep(indptr, indices, edges.data, graph.rows, group, volume, volume - weights.diagonal(), spare_rows)
+    _sweep(*compressed(edges), graph.rows, group, volume, volume - weights.diagonal(), spare_rows)
     return group
 
 

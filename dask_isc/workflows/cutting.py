@@ -14,6 +14,7 @@ from dask_isc.core.partition import Cut
 from dask_isc.core.settings import Settings
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
 from dask_isc.core.sums import HOMES
+from dask_isc.core.terrain import terrain_of
 from dask_isc.core.valley import LEVEL, valley_p_value
 from dask_isc.store.model import Model
 
@@ -35,23 +36,23 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.n
     count, fewest, rng = settings.n_clusters, settings.min_cluster_size, settings.rng(2)
     # The links of n rows add up to n only to within their rounding.
     fewest_rows = None if fewest is None else fewest * (1 - 1e-3)
+    terrain = terrain_of(graph, points)
+
+    def has_valley() -> bool:
+        assert sample is not None
+        return valley_p_value(sample, settings.rng(3)) < LEVEL
+
     if count == "auto" and sample is None:
-        cut = partition.cut_into_communities(graph, points, fewest_rows, rng, mapper)
+        count = partition.count_communities(graph, terrain, fewest_rows, rng, mapper)
     elif count == "auto":
-
-        def has_valley() -> bool:
-            assert sample is not None
-            return valley_p_value(sample, settings.rng(3)) < LEVEL
-
-        cut = partition.cut_automatically(graph, points, has_valley, fewest_rows, rng, mapper)
+        count = partition.count_clusters(graph, terrain, has_valley, fewest_rows, rng, mapper)
     elif count > len(graph):
         raise ValueError(f"{count} clusters are more than the {len(graph):,} representatives that would make them up.")
-    elif settings.method.final == "merge":
-        cut = partition.cut_into(graph, points, count, fewest_rows, rng, mapper)
+    if settings.method.final == "merge" or count == 1:
+        cut = partition.cut_into(graph, terrain, count, fewest_rows, rng, mapper)
     else:
-        cut = Cut(np.arange(len(graph)) % count, lowest_eigenpairs(graph.edges, min(len(graph), count + 2), rng))
-    if settings.method.final != "merge" and cut.group.any():
-        cut = cut._replace(group=textbook.final_step(graph, int(cut.group.max()) + 1, settings.method, rng))
+        spectrum = lowest_eigenpairs(graph.edges, min(len(graph), count + 2), rng)
+        cut = Cut(textbook.final_step(graph, count, settings.method, rng), spectrum)
     if fewest_rows is not None and np.bincount(cut.group, graph.rows).min() < fewest_rows:
         raise ValueError(
             f"The {graph.rows.sum():,.0f} rows do not divide into {cut.group.max() + 1} cluster(s) of "

@@ -12,6 +12,7 @@ from dask_isc.core.merge import merge_pieces
 from dask_isc.core.partition import for_all
 from dask_isc.core.settings import whole
 from dask_isc.core.sums import HOMES
+from dask_isc.core.terrain import terrain_of
 from dask_isc.sources.base import Source
 from dask_isc.store.model import Model
 from dask_isc.workflows import relinking
@@ -136,7 +137,7 @@ def linkage(model: Model, site: Site) -> np.ndarray:
     graph, clusters = graph_of(model), model.clusters
     if len(clusters.ids) < 2 or np.bincount(clusters.columns, model.sums.tally[HOMES]).min() == 0:
         raise ValueError("A linkage needs two or more clusters, each with rows.")
-    merges = merge_pieces(graph, model.linker.index.points[graph.nodes], clusters.columns[graph.nodes], 1, 0.0)
+    merges = merge_pieces(graph, terrain_of(graph, model.linker.index.points), clusters.columns[graph.nodes], 1, 0.0)
     # Firm attachment is short distance. Clusters with no edge between them are joined above all others.
     heights = np.maximum.accumulate(np.log1p(1 / (merges.scores + 1e-6)))
     node, leaves, rows = list(range(len(clusters.ids))), [1] * len(clusters.ids), []
