@@ -12,7 +12,7 @@ from dask_isc.core.terrain import Terrain
 FIRST_VECTORS = 70
 _FIRMEST_SPLIT = 0.3
 # In crowded data a jump counts half if the split before it was this firm.
-_DOUBTFUL_SPLIT = 0.07
+_DOUBTFUL_SPLIT = 0.1
 # Sampling alone digs valleys that weaken a score by up to this factor.
 _CHANCE_VALLEY = 0.09
 _NO_ATTACHMENT = 0.001
