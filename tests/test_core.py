@@ -15,7 +15,8 @@ from dask_isc.core.hashing import DIGEST_RANGE, digest, fingerprints, priorities
 from dask_isc.core.kmeans import seed_centres
 from dask_isc.core.links import Links
 from dask_isc.core.nearest import nearest
-from dask_isc.core.spectrum import lowest_eigenpairs, normalised_laplacian
+from dask_isc.core.products import chebyshev
+from dask_isc.core.spectrum import lowest_eigenpairs
 from dask_isc.core.sums import move_upper
 from dask_isc.core.survey import lowest
 from dask_isc.core.valley import valley_p_value
@@ -103,18 +104,43 @@ def tangle(n):
     return edges + edges.T + ring(n)
 
 
-@pytest.mark.parametrize(
-    "graph",
-    [ring(900), ring(40), grid(30), sparse.block_diag([ring(300)] * 4), sparse.block_diag([tangle(150), tangle(450)])],
-    ids=["ring", "small ring", "grid", "four rings", "tangles"],
-)
-def test_eigenvalues_match_a_dense_solver_with_multiplicity(graph):
-    graph = sparse.csr_array(graph, dtype=float)
-    laplacian = normalised_laplacian(graph).toarray()
+def star(n):
+    spokes = sparse.coo_array((np.ones(n - 1), (np.zeros(n - 1, int), np.arange(1, n))), shape=(n, n))
+    return spokes + spokes.T
+
+
+GRAPHS = {
+    "ring": ring(900),
+    "long ring": ring(2500),
+    "small ring": ring(40),
+    "grid": grid(30),
+    "four rings": sparse.block_diag([ring(300)] * 4),
+    "more pieces than columns": sparse.block_diag([ring(5)] * 120),
+    "tangles": sparse.block_diag([tangle(150), tangle(450)]),
+    "star": star(500),
+    "complete": 1 - np.eye(400),
+    "cliques": np.kron(np.eye(8) + 0.1, np.ones((50, 50))) * (1 - np.eye(400)),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_eigenvalues_match_a_dense_solver_with_multiplicity(name):
+    graph = sparse.csr_array(GRAPHS[name], dtype=float)
+    laplacian = np.eye(graph.shape[0]) - graph.toarray() / np.sqrt(np.outer(graph.sum(axis=1), graph.sum(axis=1)))
     values, vectors = lowest_eigenpairs(graph, 16, np.random.default_rng(0))
     np.testing.assert_allclose(values, linalg.eigvalsh(laplacian)[:16], rtol=1e-3, atol=1e-6)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(16), atol=1e-6)
     assert np.linalg.norm(laplacian @ vectors - vectors * values, axis=0).max() < 1e-2
+
+
+@given(seeds, st.integers(1, 60), st.integers(1, 110), st.integers(1, 6))
+def test_a_polynomial_of_a_matrix_acts_on_its_eigenvalues(seed, size, columns, degree):
+    rng = np.random.default_rng(seed)
+    half = sparse.random_array((size, size), density=0.2, rng=rng)
+    matrix, block = sparse.csr_array((half + half.T) / size), rng.normal(size=(size, columns))
+    values, vectors = linalg.eigh(matrix.toarray())
+    expected = vectors * np.polynomial.Chebyshev.basis(degree)(values) @ vectors.T @ block
+    np.testing.assert_allclose(chebyshev(matrix, block, degree), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_batched_seeding_draws_as_kmeans_plus_plus_does():

@@ -132,7 +132,7 @@ def _overlaps(weights: sparse.csr_array, rows: np.ndarray, start: np.ndarray) ->
     if weights.nnz > _DENSE_SHARE * len(rows) ** 2:
         table = reweighted(weights, roots).toarray()
         return (table @ table.T)[start, weights.indices].astype(np.float64)
-    return _edge_products(weights.indptr.astype(np.uint64), weights.indices.astype(np.uint32), roots)
+    return _edge_products(*compressed(weights)[:2], roots)
 
 
 @kernel

@@ -55,11 +55,16 @@ class Index:
 
 
 def build_index(
-    points: np.ndarray, radius: np.ndarray, rows: np.ndarray, found: Neighbours, rng: np.random.Generator
+    points: np.ndarray,
+    radius: np.ndarray,
+    rows: np.ndarray,
+    found: Neighbours,
+    own: Neighbours,
+    rng: np.random.Generator,
 ) -> Index:
-    """List for each cell the points that its `rows` link to, given their exact neighbours `found`."""
+    """List for each cell the points that its `rows` link to, given their exact neighbours and the points' `own`."""
     cells = _cells(points, rng)
-    return _listed(points, radius, cells, np.zeros((len(cells), len(points)), bool), rows, found)
+    return _listed(points, radius, cells, np.zeros((len(cells), len(points)), bool), rows, found, own)
 
 
 def extend_index(
@@ -69,8 +74,8 @@ def extend_index(
     cells = np.concatenate([index.cells, _cells(points, rng)])
     points = np.concatenate([index.points, points])
     inherited = _inherited(index, np.arange(len(index)), len(cells), len(points))
-    found = nearest(rows, points, min(count, len(points)))
-    return _listed(points, np.concatenate([index.radius, radius]), cells, inherited, rows, found)
+    found, own = (nearest(each, points, min(count, len(points))) for each in (rows, points))
+    return _listed(points, np.concatenate([index.radius, radius]), cells, inherited, rows, found, own)
 
 
 def thin_index(index: Index, kept: np.ndarray, successor: np.ndarray, count: int) -> Index:
@@ -78,8 +83,10 @@ def thin_index(index: Index, kept: np.ndarray, successor: np.ndarray, count: int
     points = index.points[kept]
     used = np.unique(nearest(points, index.cells).index)
     inherited = _inherited(index, successor, len(index.cells), len(points))[used]
-    no_rows = allocate(0, min(count, len(points)))
-    return _listed(points, index.radius[kept], index.cells[used], inherited, points[:0], no_rows)
+    own = nearest(points, points, min(count, len(points)))
+    return _listed(
+        points, index.radius[kept], index.cells[used], inherited, points[:0], allocate(0, own.index.shape[1]), own
+    )
 
 
 def _cells(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -93,11 +100,16 @@ def _inherited(index: Index, successor: np.ndarray, n_cells: int, n_points: int)
 
 
 def _listed(
-    points: np.ndarray, radius: np.ndarray, cells: np.ndarray, listed: np.ndarray, rows: np.ndarray, found: Neighbours
+    points: np.ndarray,
+    radius: np.ndarray,
+    cells: np.ndarray,
+    listed: np.ndarray,
+    rows: np.ndarray,
+    found: Neighbours,
+    own: Neighbours,
 ) -> Index:
     """Complete `listed` (cells by points) with the votes of `rows` and of the points themselves."""
     m = len(points)
-    own = nearest(points, points, found.index.shape[1])
     index, distance = (np.concatenate(pair) for pair in zip(found, own, strict=True))
     # The last neighbour has no weight but sets the others', so it gets a vote too.
     votes = (distance[:, -1:] - distance) / np.maximum(distance[:, -1:] - distance[:, :1], 1e-30) + 0.1
@@ -108,13 +120,12 @@ def _listed(
     # However few rows a point has, they must find it and its neighbours.
     listed[cell[-m:], own.index] = True
     for at, centre in enumerate(cells):
-        voted = np.flatnonzero(tally[at])
+        voted = np.flatnonzero(tally[at] > 0)
         voted = voted[np.argsort(tally[at, voted], kind="stable")]
         listed[at, voted[np.cumsum(tally[at, voted]) > _WEIGHT_LEFT_OUT * tally[at].sum()]] = True
         length = np.count_nonzero(listed[at])
         if spare := max(_SHORTEST_LIST, int(margin[at] * length)) - length:
-            offsets = points - centre
-            closest = np.argsort(np.einsum("ij,ij->i", offsets, offsets), kind="stable")
-            listed[at, closest[~listed[at, closest]][:spare]] = True
+            away = np.where(listed[at], np.inf, nearest(points, centre[None]).distance[:, 0])
+            listed[at, np.argpartition(away, min(spare, m - 1))[:spare]] = True
     bounds = np.concatenate([[0], np.cumsum(listed.sum(axis=1))])
-    return Index(points, radius, cells, np.nonzero(listed)[1].astype(np.int32), bounds)
+    return Index(points, radius, cells, (np.flatnonzero(listed) % m).astype(np.int32), bounds)

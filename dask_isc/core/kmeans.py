@@ -4,7 +4,10 @@ import numpy as np
 
 from dask_isc.core.compiled import Mapper, frozen, kernel
 from dask_isc.core.nearest import nearest
-from dask_isc.core.simd import subtract_row
+from dask_isc.core.simd import squared_distance
+
+# The rejections within a batch cost its square.
+_LARGEST_BATCH = 256
 
 
 def seed_centres(
@@ -23,7 +26,7 @@ def seed_centres(
         odds = np.cumsum(weights * distance if len(chosen) else weights, dtype=np.float64)
         if odds[-1] <= 0:
             break
-        wanted = min(count - len(chosen), max(1, len(chosen) // 2))
+        wanted = min(count - len(chosen), min(max(1, len(chosen)), _LARGEST_BATCH))
         proposed = np.searchsorted(odds, rng.random(4 * wanted) * odds[-1], side="right")
         batch = _accept(rows, proposed, distance[proposed] * rng.random(len(proposed)), wanted)
         found = nearest(rows, rows[batch], 1, mapper)
@@ -38,11 +41,10 @@ def seed_centres(
 @kernel
 def _accept(rows: np.ndarray, proposed: np.ndarray, bars: np.ndarray, wanted: int) -> np.ndarray:
     taken = np.empty(wanted, np.int64)
-    spare = np.empty((1, rows.shape[1]), np.float32)
     count = 0
     for at in range(len(proposed)):
         for earlier in range(count):
-            if subtract_row(rows, proposed[at], rows, taken[earlier], spare, 0) <= bars[at]:
+            if squared_distance(rows, proposed[at], rows, taken[earlier]) <= bars[at]:
                 break
         else:
             taken[count] = proposed[at]

@@ -1,19 +1,20 @@
-"""The hot loop: each row's nearest points, by Numba kernels over BLAS tiles."""
+"""The hot loop: each row's nearest points, by Numba kernels over tiles of rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from dask_isc.core.compiled import Mapper, frozen, kernel, spans
-from dask_isc.core.simd import LANES, keep_smallest, subtract_row
+from dask_isc.core.simd import LANES, TILES, fill_tile, keep_nearest, prefetch, squared_distance
 
 MOST_NEIGHBOURS = 13
-# Every tile has this many rows, padded if need be. BLAS then rounds a row alike in any batch.
-TILE = 32
+_BATCH = TILES * LANES
+# Past this many columns, the processor sees by itself what is read next.
+_PREFETCHED = 64
 # Rows per call: few enough that a second pass over them hits the cache.
 SPAN = 32_768
-# Rows that are worth waking a thread for.
-THREAD_SPAN = 8_192
+# Rows that are worth waking a thread for, if each is compared with a short list.
+THREAD_SPAN, _SHORT_LIST = 8_192, 64
 # Past this squared length, float32 products overflow.
 _TOO_LONG = 1e36
 # A product's rounding error is about 1e-7 of the row's squared length, and swamps distances far below that length.
@@ -28,6 +29,9 @@ class Neighbours(NamedTuple):
 
     index: np.ndarray  # type: ignore[assignment]
     distance: np.ndarray
+
+    def first(self, count: int) -> "Neighbours":
+        return Neighbours(self.index[:, :count], self.distance[:, :count])
 
 
 class Groups(NamedTuple):
@@ -50,7 +54,7 @@ def nearest(rows: np.ndarray, points: np.ndarray, count: int = 1, mapper: Mapper
         part = Neighbours(found.index[span], found.distance[span])
         scan(rows[span], points, one_group(np.arange(len(part.index)), len(points), origin), part)
 
-    list(mapper(fill, spans(len(rows), THREAD_SPAN)))
+    list(mapper(fill, spans(len(rows), THREAD_SPAN // min(16, 1 + len(points) // _SHORT_LIST))))
     return found
 
 
@@ -97,50 +101,53 @@ def _scan(
     distance: np.ndarray,
 ) -> None:
     width, count = rows.shape[1], index.shape[1]
-    # Two more columns fold both squared lengths into the product, which then is the squared distance.
-    tile = np.zeros((TILE, width + 2), np.float32)
-    spare = np.empty((1, width), np.float32)
-    keys = np.empty((MOST_NEIGHBOURS, TILE), np.int32)
+    tiles, chosen = _new_tiles(TILES, width), np.empty(LANES, np.int64)
+    lengths = tiles[:, -1]
+    keys = np.empty((MOST_NEIGHBOURS, _BATCH), np.int32)
     key_floats = keys.view(np.float32)
-    positions = np.empty((MOST_NEIGHBOURS, TILE), np.int32)
+    positions = np.empty((MOST_NEIGHBOURS, _BATCH), np.int32)
     for group in range(len(origins)):
-        if row_bounds[group] == row_bounds[group + 1]:
+        stop = row_bounds[group + 1]
+        if row_bounds[group] == stop:
             continue
         candidates = members[member_bounds[group] : member_bounds[group + 1]]
-        panel = np.empty((len(candidates), width + 2), np.float32)
-        for at in range(len(candidates)):
-            panel[at, width + 1] = subtract_row(points, candidates[at], origins, group, panel, at)
-            panel[at, width] = 1
-            for column in range(width):
-                panel[at, column] *= np.float32(-2)
-        products = np.empty((len(candidates), TILE), np.float32)
-        index_mask = 1
+        panel = _new_tiles((len(candidates) + LANES - 1) // LANES, width)
+        for tile in range(len(panel)):
+            for lane in range(LANES):
+                chosen[lane] = candidates[min(tile * LANES + lane, len(candidates) - 1)]
+            fill_tile(points, chosen, origins, group, panel, tile)
+        for spare in range(len(candidates), len(panel) * LANES):
+            panel[-1, -1, spare % LANES] = np.inf
+        index_mask = LANES - 1
         while index_mask < len(candidates) - 1:
             index_mask += index_mask + 1
 
-        for first in range(row_bounds[group], row_bounds[group + 1], TILE):
-            filled = min(TILE, row_bounds[group + 1] - first)
-            for lane in range(filled):
-                tile[lane, width] = subtract_row(rows, order[first + lane], origins, group, tile, lane)
-                tile[lane, width + 1] = 1
-            np.dot(panel, tile.T, products)
-            _select(products, filled, index_mask, keys, count)
+        for first in range(row_bounds[group], stop, _BATCH):
+            filled = min(_BATCH, stop - first)
+            for tile in range(TILES):
+                for lane in range(LANES):
+                    chosen[lane] = order[np.uint64(min(first + tile * LANES + lane, stop - 1))]
+                fill_tile(rows, chosen, origins, group, tiles, tile)
+            for ahead in range(first + _BATCH, min(first + 2 * _BATCH, row_bounds[-1])):
+                for column in range(0, min(width, _PREFETCHED), LANES):
+                    prefetch(rows, order[np.uint64(ahead)], column)
+            if count == 1:
+                keep_nearest(tiles, panel, width, index_mask, keys, 1)
+            elif count <= 9:
+                keep_nearest(tiles, panel, width, index_mask, keys, 9)
+            else:
+                keep_nearest(tiles, panel, width, index_mask, keys, MOST_NEIGHBOURS)
 
-            blurred = False
             for lane in range(filled):
-                if key_floats[count - 1, lane] < _RESOLUTION * tile[lane, width] < _TOO_LONG:
-                    blurred = True
-                    for at in range(len(candidates)):
-                        products[at, lane] = subtract_row(rows, order[first + lane], points, candidates[at], spare, 0)
-            if blurred:
-                _select(products, filled, index_mask, keys, count)
-
+                length = lengths[lane // LANES, lane % LANES]
+                if key_floats[count - 1, lane] < _RESOLUTION * length and length < _TOO_LONG:
+                    _search_exactly(rows, order[first + lane], points, candidates, index_mask, keys[:count, lane])
             for rank in range(count):
-                for lane in range(TILE):
+                for lane in range(_BATCH):
                     positions[rank, lane] = keys[rank, lane] & index_mask
                     keys[rank, lane] = max(keys[rank, lane], 0) & ~index_mask
             for lane in range(filled):
-                row, length = order[first + lane], tile[lane, width]
+                row, length = np.uint64(order[np.uint64(first + lane)]), lengths[lane // LANES, lane % LANES]
                 if length < _TOO_LONG:
                     for rank in range(count):
                         index[row, rank] = candidates[np.uint32(positions[rank, lane])]
@@ -152,11 +159,22 @@ def _scan(
 
 
 @kernel
-def _select(products: np.ndarray, filled: int, index_mask: int, keys: np.ndarray, count: int) -> None:
-    for lane in range(0, filled, LANES):
-        if count == 1:
-            keep_smallest(products, lane, index_mask, keys, 1)
-        elif count <= 9:
-            keep_smallest(products, lane, index_mask, keys, 9)
-        else:
-            keep_smallest(products, lane, index_mask, keys, MOST_NEIGHBOURS)
+def _new_tiles(count: int, width: int) -> np.ndarray:
+    """Each line begins where a cache line does; otherwise every load would touch two."""
+    lines = (width + LANES - 1) // LANES * LANES + 1
+    room = np.empty((count * lines + 1) * LANES, np.float32)
+    skipped = -np.int64(room.ctypes.data) // 4 % LANES
+    return room[skipped : skipped + count * lines * LANES].reshape((count, lines, LANES))
+
+
+@kernel
+def _search_exactly(
+    rows: np.ndarray, row: int, points: np.ndarray, candidates: np.ndarray, index_mask: int, keys: np.ndarray
+) -> None:
+    for rank in range(len(keys)):
+        keys[rank] = 2**31 - 1
+    for at in range(len(candidates)):
+        key = np.float32(squared_distance(rows, row, points, candidates[at])).view(np.int32) & ~index_mask | at
+        if key < keys[-1]:
+            for rank in range(len(keys)):
+                keys[rank], key = min(keys[rank], key), max(keys[rank], key)

@@ -31,7 +31,7 @@ def default_fewest_rows(graph: Graph, count: int) -> float:
 def cut_into(
     graph: Graph, terrain: Terrain, count: int, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
 ) -> Cut:
-    spectrum = lowest_eigenpairs(graph.edges, min(len(graph), vectors_needed(count)), rng)
+    spectrum = lowest_eigenpairs(graph.edges, min(len(graph), vectors_needed(count)), rng, mapper=mapper)
     if count == 1:
         return Cut(np.zeros(len(graph), np.int64), spectrum)
     fewest_rows = default_fewest_rows(graph, count) if fewest_rows is None else fewest_rows
@@ -53,7 +53,7 @@ def count_clusters(
     fewest_rows = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
     gentle, n_vectors = gently_sharpened(graph), FIRST_VECTORS
     while True:
-        spectrum = lowest_eigenpairs(gentle.edges, min(len(graph), n_vectors), rng)
+        spectrum = lowest_eigenpairs(gentle.edges, min(len(graph), n_vectors), rng, mapper=mapper)
         splits = split(gentle, spectrum.vectors, rng, mapper)
         choice = choose_count(gentle, terrain, splits, spectrum.values, fewest_rows, mapper)
         if not choice.unfinished or n_vectors >= min(len(graph), _MOST_AUTO_VECTORS):
@@ -66,7 +66,7 @@ def count_communities(
     graph: Graph, terrain: Terrain, fewest_rows: float | None, rng: np.random.Generator, mapper: Mapper
 ) -> int:
     """As many clusters as suit a given network's modularity."""
-    spectrum = lowest_eigenpairs(graph.edges, min(len(graph), 2 * FIRST_VECTORS), rng)
+    spectrum = lowest_eigenpairs(graph.edges, min(len(graph), 2 * FIRST_VECTORS), rng, mapper=mapper)
     fewest = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
     splits = split(graph, spectrum.vectors, rng, mapper)
     return int(np.median([most_modular_count(graph, terrain, piece, fewest) for piece in splits]))

@@ -45,7 +45,7 @@ def choose_points(
     if len(points) <= 2 * _NEIGHBOURS:
         return points
 
-    among = nearest(points, points, _NEIGHBOURS + 1)
+    among = nearest(points, points, _NEIGHBOURS + 1, mapper)
     spacing = among.distance[:, -1]
     scale = _FAR * np.maximum(spacing, np.median(spacing))
     is_far = among.distance > scale[among.index]
@@ -64,12 +64,14 @@ def choose_points(
 def index_points(points: np.ndarray, sample: np.ndarray, count: int, rng: np.random.Generator, mapper: Mapper) -> Index:
     """Prepare `points` for searches of `count` neighbours, from a uniform `sample` of the rows."""
     found = nearest(sample, points, count, mapper)
-    return build_index(points, home_radius(points, found), sample, found, rng)
+    among = nearest(points, points, max(count, min(len(points), _NEIGHBOURS + 1)), mapper)
+    return build_index(points, home_radius(points, found, among), sample, found, among.first(count), rng)
 
 
-def home_radius(points: np.ndarray, sample: Neighbours) -> np.ndarray:
-    """The squared distance from each point at which a row's novelty is 1."""
-    among = nearest(points, points, min(len(points), _NEIGHBOURS + 1))
+def home_radius(points: np.ndarray, sample: Neighbours, among: Neighbours | None = None) -> np.ndarray:
+    """The squared distance from each point at which a row's novelty is 1. `among` are the points' own neighbours."""
+    count = min(len(points), _NEIGHBOURS + 1)
+    among = nearest(points, points, count) if among is None else among.first(count)
     spacing = np.median(among.distance[:, -1][among.index], axis=1)
     # A row that is itself a point would have been measured from the next one, had it come later.
     rank = np.minimum(sample.distance[:, :1] == 0, sample.index.shape[1] - 1).astype(np.intp)

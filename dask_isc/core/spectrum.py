@@ -1,18 +1,22 @@
-"""The lowest eigenpairs of the graph's normalised Laplacian, by a randomized SVD of its shifted inverse."""
+"""The lowest eigenpairs of the graph's normalised Laplacian, by a randomized SVD of a polynomial in it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
 
-_SHIFT = 1e-4
-# From this many nodes on, a full decomposition is the slower way even for a third of its columns.
-_LARGE = 1500
-_FIRST_ITERATIONS = 3
-_MOST_ITERATIONS = 30
+from dask_isc.core.compiled import Mapper
+from dask_isc.core.graph import affinities, reweighted
+from dask_isc.core.products import chebyshev
+from dask_isc.core.simd import STRIP
+
+# How far one round raises the lowest eigenvector above the unwanted ones. More would cost float32 the others.
+_GAIN = 1e4
+_FIRST_EDGE, _LOWEST_EDGE = 0.2, 1e-4
+# A residual must also be small beside the eigenvalues sought, however low they are.
+_RELATIVE_TOLERANCE = 0.02
+_FLOAT_NOISE = 1e-5
+_MOST_ROUNDS = 30
 
 
 class Spectrum(NamedTuple):
@@ -22,57 +26,42 @@ class Spectrum(NamedTuple):
     vectors: np.ndarray
 
 
-def normalised_laplacian(graph: sparse.csr_array) -> sparse.csr_array:
-    scale = sparse.diags_array(graph.sum(axis=1) ** -0.5)
-    return (sparse.eye_array(graph.shape[0]) - scale @ graph @ scale).tocsr()
-
-
 def lowest_eigenpairs(
-    graph: sparse.csr_array, count: int, rng: np.random.Generator, tolerance: float = 2e-3
+    graph: sparse.csr_array, count: int, rng: np.random.Generator, tolerance: float = 2e-3, mapper: Mapper = map
 ) -> Spectrum:
     """The `count` lowest eigenpairs of the normalised Laplacian L of a graph in which every node has an edge.
 
-    They crowd together, so a randomized SVD of the affinity itself is wrong without complaint. Those of
-    (L + εI)⁻¹ are far apart. Iteration goes on until every residual ‖Lv - λv‖ is within `tolerance`.
+    They crowd together, so a randomized SVD of the affinity itself is wrong without complaint. Here a Chebyshev
+    polynomial of L stays within ±1 from an edge up to 2, the highest that an eigenvalue can be, and soars below it.
+    Each round moves the edge to the highest eigenvalue found, until every residual ‖Lv - λv‖ is within `tolerance`.
     """
-    laplacian = normalised_laplacian(graph)
-    size, columns = graph.shape[0], 2 * count + 10
-    if (5 if size < _LARGE else 3) * columns >= size:
+    size, columns = graph.shape[0], -(-(5 * count // 4 + 30) // STRIP) * STRIP
+    identity = sparse.eye_array(size, format="csr")
+    laplacian = identity - reweighted(graph, affinities(graph))
+    if 2 * columns >= size:
         values, vectors = linalg.eigh(laplacian.toarray(), driver="evd", check_finite=False)
         return Spectrum(np.maximum(values[:count], 0), vectors[:, :count])
 
-    solve = _shifted_solver(laplacian)
-    basis = rng.standard_normal((size, columns), np.float32)
-    for iteration in range(1, _MOST_ITERATIONS + 1):
-        basis = _orthonormalised(solve(basis))
-        if iteration >= _FIRST_ITERATIONS:
-            image = laplacian @ basis
-            values, rotation = linalg.eigh(basis.T @ image, basis.T @ basis, check_finite=False)
-            values, rotation = values[:count], rotation[:, :count]
-            vectors = basis @ rotation
-            if np.linalg.norm(image @ rotation - vectors * values, axis=0).max() <= tolerance:
-                break
-    return Spectrum(np.maximum(values, 0), vectors)
+    basis, edge = rng.random((size, columns), np.float32) - np.float32(0.5), _FIRST_EDGE
+    for done in range(_MOST_ROUNDS):
+        middle, half_width = 1 + edge / 2, 1 - edge / 2
+        degree = int(np.arccosh(_GAIN) / np.arccosh(middle / half_width))
+        basis = chebyshev((laplacian - middle * identity) / half_width, basis, degree, mapper)
+        basis = basis @ _orthonormalising(basis)
+        image = chebyshev(laplacian, basis, 1, mapper)
+        values, rotation = linalg.eigh(basis.T @ image, basis.T @ basis, check_finite=False)
+        basis, edge = basis @ rotation, float(np.clip(values[-1], _LOWEST_EDGE, 1.5))
+        residuals = image @ rotation[:, :count] - basis[:, :count] * values[:count]
+        allowed = max(min(tolerance, _RELATIVE_TOLERANCE * values[count - 1]), _FLOAT_NOISE)
+        # The first edge is a guess, and an eigenvalue above it may happen to lie on a root.
+        if done and np.einsum("ij,ij->j", residuals, residuals).max() <= allowed**2:
+            break
+    return Spectrum(np.maximum(values[:count], 0).astype(np.float64), basis[:, :count].astype(np.float64))
 
 
-def _orthonormalised(block: np.ndarray) -> np.ndarray:
-    """Cholesky QR: much quicker than Householder's, and the shift keeps the block well enough conditioned for it."""
+def _orthonormalising(block: np.ndarray) -> np.ndarray:
+    """R⁻¹ of a Cholesky QR: much quicker than Householder's, and the gain is low enough for it."""
     block = block.astype(np.float64)
     gram = block.T @ block
     gram[np.diag_indices_from(gram)] *= 1 + 1e-13
-    return block @ linalg.inv(linalg.cholesky(gram, check_finite=False), check_finite=False)
-
-
-def _shifted_solver(laplacian: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
-    size = laplacian.shape[0]
-    shifted = (laplacian + _SHIFT * sparse.eye_array(size)).tocsr().astype(np.float32)
-    # A narrow band means data of few dimensions, whose factors stay sparse.
-    order = reverse_cuthill_mckee(shifted, symmetric_mode=True)
-    banded = shifted[order][:, order]
-    band = np.mean(np.arange(size) - np.minimum.reduceat(banded.indices, banded.indptr[:-1]))
-    if band < size / 10:
-        options = {"SymmetricMode": True}
-        factors = splu(shifted.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
-        return lambda block: factors.solve(np.asfortranarray(block, np.float32))
-    factor = linalg.cho_factor(shifted.toarray(order="F"), lower=True, overwrite_a=True, check_finite=False)
-    return lambda block: linalg.cho_solve(factor, block.astype(np.float32), check_finite=False)
+    return linalg.inv(linalg.cholesky(gram, check_finite=False), check_finite=False).astype(np.float32)

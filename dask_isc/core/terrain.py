@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dask_isc.core.compiled import Mapper
 from dask_isc.core.graph import Graph, affinities, reweighted
 from dask_isc.core.nearest import nearest
+from dask_isc.core.products import chebyshev
 
 _NEIGHBOURS = 8
-_WALKS = 128
+_WALKS = 96
 
 
 class Terrain(NamedTuple):
@@ -24,7 +26,7 @@ class Terrain(NamedTuple):
     crowding: float
 
 
-def terrain_of(graph: Graph, points: np.ndarray) -> Terrain:
+def terrain_of(graph: Graph, points: np.ndarray, mapper: Mapper = map) -> Terrain:
     """`points` are the places of all representatives, with or without rows."""
     points = points[graph.nodes]
     offsets = points - np.average(points, axis=0, weights=graph.rows)
@@ -34,19 +36,20 @@ def terrain_of(graph: Graph, points: np.ndarray) -> Terrain:
     if variance == 0:
         return Terrain(offsets, np.zeros(len(graph)), crowding)
     measurable = crowding < 1 and len(graph) > 2 * _NEIGHBOURS
-    heights = (1 - crowding) * _heights(graph, points) if measurable else np.zeros(len(graph))
+    heights = (1 - crowding) * _heights(graph, points, mapper) if measurable else np.zeros(len(graph))
     return Terrain(offsets / np.sqrt(variance), heights, crowding)
 
 
-def _heights(graph: Graph, points: np.ndarray) -> np.ndarray:
+def _heights(graph: Graph, points: np.ndarray, mapper: Mapper) -> np.ndarray:
     """From each node's rows and the room that they have, averaged over its neighbours to calm the noise."""
-    room = nearest(points, points, _NEIGHBOURS + 1).distance[:, 1:].mean(axis=1, dtype=np.float64)
+    room = nearest(points, points, _NEIGHBOURS + 1, mapper).distance[:, 1:].mean(axis=1, dtype=np.float64)
     return graph.weights @ (np.log(graph.rows / np.maximum(room, 1e-30)) / 2) / graph.weights.sum(axis=1)
 
 
 def _dimension(graph: Graph) -> float:
     """As a random walk feels it: in D dimensions, twice the steps make it 2 ** (D / 2) times less likely to be home."""
-    step, starts = reweighted(graph.weights, affinities(graph.weights)).astype(np.float32), np.arange(_WALKS)
-    early = step @ step[starts * len(graph) // _WALKS].T.toarray(order="C")
-    late = step @ (step @ early)
+    step = reweighted(graph.weights, affinities(graph.weights))
+    first = step[np.arange(_WALKS) * len(graph) // _WALKS].astype(np.float32).T.toarray(order="C")
+    early = chebyshev(step, first, 1)
+    late = chebyshev(step, chebyshev(step, early, 1), 1)
     return float(2 * np.log2(np.median(np.square(early).sum(axis=0) / np.square(late).sum(axis=0))))

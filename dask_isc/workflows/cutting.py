@@ -36,7 +36,7 @@ def cut_graph(graph: Graph, points: np.ndarray, settings: Settings, sample: np.n
     count, fewest, rng = settings.n_clusters, settings.min_cluster_size, settings.rng(2)
     # The links of n rows add up to n only to within their rounding.
     fewest_rows = None if fewest is None else fewest * (1 - 1e-3)
-    terrain = terrain_of(graph, points)
+    terrain = terrain_of(graph, points, mapper)
 
     def has_valley() -> bool:
         assert sample is not None
