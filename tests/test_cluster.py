@@ -39,6 +39,24 @@ def curves(tmp_path_factory):
     return path, labels
 
 
+FORKING = """
+import multiprocessing
+from dask_isc import IncrementalSpectralClustering
+from dask_isc.datasets import make_curves
+
+def count(_):
+    return IncrementalSpectralClustering(3, n_jobs=2).fit(make_curves(40_000, 8, 3)[0]).n_clusters_
+
+count(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(count, [0]).get(timeout=60))
+"""
+
+
+def test_a_process_forked_after_a_fit_can_fit():
+    assert subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True).stdout == "3\n"
+
+
 def test_workers_and_threads_do_not_change_the_labels(curves, client):
     path, labels = curves
     for options in ({"n_jobs": 2}, {"n_jobs": 5}, {"client": client}):

@@ -16,7 +16,7 @@ from dask.utils import format_bytes
 from dask_isc.core.compiled import Mapper
 from dask_isc.engine.clusters import gathered
 from dask_isc.engine.graphs import Job, joined, reduce_tree
-from dask_isc.engine.threads import lending, one_blas_thread
+from dask_isc.engine.threads import lending, one_blas_thread, own_pool
 from dask_isc.sources.locations import can_see, public
 
 # What a worker's interpreter and libraries take before it holds any data.
@@ -122,8 +122,10 @@ class Engine:
     def _get(self, graph: dict[Any, Any], keys: list[Any]) -> Any:
         if client := self._cluster():
             return list(gathered(client, graph, keys))
+        get, n_threads = self._scheduler(), self._threads()
+        pool = {"pool": own_pool(n_threads)} if get is dask.threaded.get and not dask.config.get("pool", None) else {}
         with one_blas_thread():
-            return self._scheduler()(graph, keys, num_workers=self._threads())
+            return get(graph, keys, num_workers=n_threads, **pool)
 
 
 def _inside_task() -> bool:

@@ -16,6 +16,7 @@ from dask_isc.core.compiled import Mapper
 
 _lent: ContextVar[Mapper] = ContextVar("idle threads", default=map)
 _lock = threading.Lock()
+_kept = threading.local()
 _users = 0
 _limit: Any = None
 
@@ -55,10 +56,16 @@ def _from_any_thread() -> Iterator[None]:
     OpenBLASController.clear_controlling_thread(force=True)
 
 
-@cache
-def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
-    """Kept, since starting threads costs as much as a small batch. They do not survive a fork, hence `process`."""
-    return ThreadPoolExecutor(n_threads, "dask-isc")
+def own_pool(n_threads: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads costs as much as a small batch.
+
+    Each thread has its own, so that a job within a job cannot wait on itself; and so has each process, because threads
+    do not survive a fork. Dask's default pool would leave a forked child waiting for ever.
+    """
+    pools, key = vars(_kept), f"{os.getpid()} {n_threads}"
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(n_threads, "dask-isc")
+    return pools[key]
 
 
 def _shared_out(n_threads: int, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
@@ -70,7 +77,7 @@ def _shared_out(n_threads: int, function: Callable[..., Any], *columns: Iterable
         for at in turns:
             results[at] = function(*calls[at])
 
-    helpers = [_pool(n_threads - 1, os.getpid()).submit(work) for _ in range(min(n_threads, len(calls)) - 1)]
+    helpers = [own_pool(n_threads).submit(work) for _ in range(min(n_threads, len(calls)) - 1)]
     try:
         work()
     finally:

@@ -27,8 +27,8 @@ _SAMPLE_VALUES = 2**25
 _OVERSAMPLING = 4
 _PROBES = 2048
 _LINKS = 8
-# With this many rows per representative, half of the links make as good a graph at a third of the cost.
-_PLENTY = 100
+# Past this many rows per representative, fewer links make a sharper graph, and a cheaper one.
+_PLENTY = 10
 
 
 class Selection(NamedTuple):
@@ -141,9 +141,9 @@ def select_from(found: Survey, settings: Settings, mapper: Mapper, stream: bool 
     n_links = MOST_NEIGHBOURS - 1 if found.n_usable <= select.FEW_ROWS else _LINKS
     n_links = max(1, min(n_links, max(2, len(points) // max(least, 2)), len(points) - 1))
     # Copies of a row link alike, so they fill the graph no better than one does.
-    plentiful = found.n_usable * np.count_nonzero(copies == 1) > _PLENTY * len(points) * len(pool)
+    plenty = found.n_usable * np.count_nonzero(copies == 1) / (_PLENTY * len(points) * len(pool))
     index = select.index_points(points, sample.rows, min(n_links + 1, len(points)), rng, mapper)
-    graph_links = min(n_links, _LINKS // 2) if plentiful or stream else n_links
+    graph_links = min(n_links, _LINKS // 2 if stream else max(_LINKS // 2, round(n_links / max(plenty, 1) ** 0.25)))
     return Selection(space, Linker(index, n_links, graph_links, found.total_weight / found.n_usable), sample.rows)
 
 
