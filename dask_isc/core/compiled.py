@@ -1,6 +1,7 @@
 """How kernels are compiled, and how work is spread over threads that the caller supplies."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numba
@@ -12,10 +13,11 @@ Mapper = Callable[..., Iterable[Any]]
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first call, releasing the GIL. Numba's own `parallel=True` aborts inside Dask's threads."""
+    compiled = partial(numba.njit, function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+        return compiled(cache=True)
     except RuntimeError:  # neither the install nor the home folder can hold a cache
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return compiled()
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ MOST_FEATURES = 100_000
 MOST_CLUSTERS = 1_000
 # W is summed in int64, at 2**24 a row.
 MOST_ROWS = 10**11
-# The eigensolver may hold a dense square of this size.
+# The textbook's graphs may hold a dense square of this size.
 MOST_REPRESENTATIVES = 16_384
 MOST_PAIRS = 1_000_000
 MOST_DBSCAN_ROWS = 5_000_000

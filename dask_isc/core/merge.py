@@ -56,7 +56,7 @@ def merge_pieces(
     def merged(floor: float) -> Merges:
         tables = weights / total, raised / total, distance.copy(), loss.copy(), rows.copy(), peaks.copy()
         pairs, scores, valleys, counted, owner = _merge(*tables, count, fewest_rows, floor)
-        return Merges(pairs, scores, valleys, counted, owner[piece])
+        return Merges(pairs, scores, valleys, counted > 0, owner[piece])
 
     plain = merged(0.0)
     return merged(pull * np.median(plain.scores[plain.scores > 0])) if pull and plain.scores.any() else plain
@@ -64,7 +64,8 @@ def merge_pieces(
 
 @kernel
 def _valley(weight: float, raised: float, peak: float) -> float:
-    return np.exp(-_VALLEY_POWER * min(max(peak - raised / weight, 0.0), _DEEPEST)) if weight > 0 else 1.0
+    depth = min(peak - raised / weight, _DEEPEST) if weight > 0 else 0.0
+    return np.exp(-_VALLEY_POWER * depth) if depth > 0 else 1.0
 
 
 @kernel
@@ -79,58 +80,72 @@ def _merge(
     fewest_rows: float,
     floor: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """`distance` is between the closest pieces of two groups, and `loss` is the same, scaled, for their centres."""
+    """`distance` is between the closest pieces of two groups, and `loss` is the same, scaled, for their centres.
+
+    Each group remembers its best `partner`. Once that one has changed, the old score still bounds the new one, so the
+    group looks again only if it seems the best of all.
+    """
     size = len(weights)
     steps = max(0, size - count)
-    pairs, scores, counted = np.empty((steps, 2), np.int64), np.empty(steps), np.empty(steps, np.bool_)
-    owner, alive = np.empty(size, np.int64), np.empty(size, np.int64)
-    volume, damping, valley, valleys = np.zeros(size), np.empty(size), np.empty((size, size)), np.empty(steps)
+    pairs, counted = np.empty((steps, 2), np.int64), np.empty(steps, np.int64)
+    scores, valleys = np.empty(steps), np.empty(steps)
+    owner, partner = np.empty(size, np.int64), np.empty(size, np.int64)
+    volume, damping, bound = np.empty(size), np.empty(size), np.empty(size)
+    large = 0
     for a in range(size):
-        owner[a] = alive[a] = a
+        owner[a], volume[a] = a, 0.0
         for b in range(size):
             volume[a] += weights[a, b]
-            valley[a, b] = _valley(weights[a, b], raised[a, b], min(peaks[a], peaks[b]))
         damping[a] = volume[a] ** -_VOLUME_POWER
+        large += rows[a] >= fewest_rows
 
+    small_volume, spared = -1.0, False
     for step in range(steps):
-        left = size - step
-        large = 0
-        for at in range(left):
-            large += rows[alive[at]] >= fewest_rows
-        small_volume = _SMALL_SHARE / (count if count > 1 else max(large, 2))
-        best, kept, lost_at = -np.inf, 0, 0
-        for at in range(left):
-            b = alive[at]
-            for before in range(at):
-                a = alive[before]
-                if large <= count and min(rows[a], rows[b]) >= fewest_rows:
+        wanted = _SMALL_SHARE / (count if count > 1 else max(large, 2))
+        if wanted != small_volume or spared != (large <= count):
+            small_volume, spared = wanted, large <= count
+            for a in range(size):
+                bound[a], partner[a] = np.inf, -1
+        while True:
+            a = 0  # never lost, since the lower number is kept
+            for b in range(size):
+                if owner[b] == b and bound[b] > bound[a]:
+                    a = b
+            if partner[a] >= 0:
+                break
+            bound[a], partner[a] = -np.inf, a
+            for b in range(size):
+                if b == a or owner[b] != b or (spared and min(rows[a], rows[b]) >= fewest_rows):
                     continue
-                score = -distance[b, a]
-                if weights[b, a] > 0 or floor > 0:
-                    score = weights[b, a] * damping[a] * damping[b] * (1 + small_volume / min(volume[a], volume[b]))
-                    score *= valley[b, a]
-                    score += floor / (1 + loss[b, a] * rows[a] * rows[b] / (rows[a] + rows[b]))
-                if score > best:
-                    best, kept, lost_at = score, a, at
-        lost = alive[lost_at]
-        pairs[step, 0], pairs[step, 1], valleys[step] = kept, lost, valley[kept, lost]
-        scores[step], counted[step] = max(best, 0.0), min(rows[kept], rows[lost]) >= fewest_rows
+                score = -distance[a, b]
+                if weights[a, b] > 0 or floor > 0:
+                    score = weights[a, b] * damping[a] * damping[b] * (1 + small_volume / min(volume[a], volume[b]))
+                    score *= _valley(weights[a, b], raised[a, b], min(peaks[a], peaks[b]))
+                    score += floor / (1 + loss[a, b] * rows[a] * rows[b] / (rows[a] + rows[b]))
+                if score > bound[a]:
+                    bound[a], partner[a] = score, b
+        kept, lost = min(a, partner[a]), max(a, partner[a])
+        pairs[step, 0], pairs[step, 1], scores[step] = kept, lost, max(bound[a], 0.0)
+        valleys[step] = _valley(weights[kept, lost], raised[kept, lost], min(peaks[kept], peaks[lost]))
+        counted[step] = min(rows[kept], rows[lost]) >= fewest_rows
 
         share, within = rows[lost] / (rows[kept] + rows[lost]), loss[kept, lost]
+        large -= (rows[kept] >= fewest_rows) + (rows[lost] >= fewest_rows)
         rows[kept] += rows[lost]
+        large += rows[kept] >= fewest_rows
         volume[kept] += volume[lost]
         peaks[kept] = max(peaks[kept], peaks[lost])
         damping[kept] = volume[kept] ** -_VOLUME_POWER
         for other in range(size):
-            weights[kept, other] = weights[other, kept] = weights[kept, other] + weights[lost, other]
-            raised[kept, other] = raised[other, kept] = raised[kept, other] + raised[lost, other]
-            peak = min(peaks[kept], peaks[other])
-            valley[kept, other] = valley[other, kept] = _valley(weights[kept, other], raised[kept, other], peak)
-            distance[kept, other] = distance[other, kept] = min(distance[kept, other], distance[lost, other])
-            joint = (1 - share) * (loss[kept, other] - share * within) + share * loss[lost, other]
-            loss[kept, other] = loss[other, kept] = max(joint, 0.0)
             if owner[other] == lost:
                 owner[other] = kept
-        for at in range(lost_at, left - 1):
-            alive[at] = alive[at + 1]
+            elif owner[other] == other:
+                weights[kept, other] = weights[other, kept] = weights[kept, other] + weights[lost, other]
+                raised[kept, other] = raised[other, kept] = raised[kept, other] + raised[lost, other]
+                distance[kept, other] = distance[other, kept] = min(distance[kept, other], distance[lost, other])
+                joint = (1 - share) * (loss[kept, other] - share * within) + share * loss[lost, other]
+                loss[kept, other] = loss[other, kept] = max(joint, 0.0)
+                if partner[other] == kept or partner[other] == lost:
+                    partner[other] = -1
+        bound[kept], partner[kept] = np.inf, -1
     return pairs, scores, valleys, counted, owner

@@ -3,18 +3,19 @@
 import numpy as np
 
 from dask_isc.core.compiled import kernel
-from dask_isc.core.graph import Graph, between, compressed
+from dask_isc.core.graph import Graph, compressed
 
 _MOST_SWEEPS = 30
 
 
 def refine(graph: Graph, group: np.ndarray, fewest_rows: float = 0.0) -> np.ndarray:
     """A better cut near `group`, whose values run from 0. No cluster is emptied or brought under `fewest_rows`."""
-    edges, group = graph.edges, group.astype(np.int64)
-    weights = between(edges, group, group.max() + 1)
-    volume = weights.sum(axis=1)
+    group = group.astype(np.int64)
     spare_rows = np.bincount(group, graph.rows) - fewest_rows
-    _sweep(*compressed(edges), graph.rows, group, volume, volume - weights.diagonal(), spare_rows)
+    pull, (degree, outward) = np.zeros((len(group), len(spare_rows))), np.zeros((2, len(group)))
+    _sweep(
+        *compressed(graph.edges), graph.rows, group, pull, degree, outward, *np.zeros((2, len(spare_rows))), spare_rows
+    )
     return group
 
 
@@ -25,37 +26,48 @@ def _sweep(
     weights: np.ndarray,
     rows: np.ndarray,
     group: np.ndarray,
+    pull: np.ndarray,
+    degree: np.ndarray,
+    outward: np.ndarray,
     volume: np.ndarray,
     cut: np.ndarray,
     spare_rows: np.ndarray,
 ) -> None:
-    pull = np.zeros(len(volume))
+    """`pull` is the weight between each node and the other nodes of each group. It and the next four come as zeros."""
+    for node in range(len(group)):
+        for edge in range(indptr[node], indptr[node + 1]):
+            degree[node] += weights[edge]
+            if indices[edge] != node:
+                pull[node, group[indices[edge]]] += weights[edge]
+        for other in range(len(volume)):
+            outward[node] += pull[node, other]
+        volume[group[node]] += degree[node]
+        cut[group[node]] += outward[node] - pull[node, group[node]]
     for _ in range(_MOST_SWEEPS):
         moved = False
         for node in range(len(group)):
-            home, degree, outward = group[node], 0.0, 0.0
-            for edge in range(indptr[node], indptr[node + 1]):
-                degree += weights[edge]
-                if indices[edge] != node:
-                    pull[group[indices[edge]]] += weights[edge]
-                    outward += weights[edge]
-            home_cut = cut[home] + 2 * pull[home] - outward
+            home = group[node]
+            if spare_rows[home] <= rows[node] * (1 + 1e-6):
+                continue
+            home_cut = cut[home] + 2 * pull[node, home] - outward[node]
+            leaving = home_cut / (volume[home] - degree[node]) - cut[home] / volume[home]
             best, target, target_cut = -1e-12, home, 0.0
-            may_leave = spare_rows[home] > rows[node] * (1 + 1e-6)
-            for edge in range(indptr[node], indptr[node + 1]):
-                other = group[indices[edge]]
-                if may_leave and other != home and pull[other] > 0:
-                    other_cut = cut[other] + outward - 2 * pull[other]
-                    change = home_cut / (volume[home] - degree) - cut[home] / volume[home]
-                    change += other_cut / (volume[other] + degree) - cut[other] / volume[other]
+            for other in range(len(volume)):
+                # What is left of a pull that has been taken away again is rounding.
+                if pull[node, other] > 1e-12 * degree[node] and other != home:
+                    other_cut = cut[other] + outward[node] - 2 * pull[node, other]
+                    change = leaving + other_cut / (volume[other] + degree[node]) - cut[other] / volume[other]
                     if change < best:
                         best, target, target_cut = change, other, other_cut
-                pull[other] = 0
             if target != home:
                 group[node], cut[home], cut[target], moved = target, home_cut, target_cut, True
-                volume[home] -= degree
-                volume[target] += degree
+                volume[home] -= degree[node]
+                volume[target] += degree[node]
                 spare_rows[home] -= rows[node]
                 spare_rows[target] += rows[node]
+                for edge in range(indptr[node], indptr[node + 1]):
+                    if indices[edge] != node:
+                        pull[indices[edge], home] -= weights[edge]
+                        pull[indices[edge], target] += weights[edge]
         if not moved:
             break

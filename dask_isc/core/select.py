@@ -23,8 +23,8 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The position of one copy of each distinct row, and each row's place among those. Their order is by value."""
     # Sorting one projection is far quicker than sorting rows, and equal rows still end up side by side.
     direction = np.random.default_rng(0).uniform(0.5, 1.5, rows.shape[1])
-    order = np.argsort(np.einsum("ij,j->i", rows, direction), kind="stable")
-    ordered = rows[order]
+    order = np.argsort(np.einsum("ij,j->i", rows, direction))
+    ordered = rows.take(order, axis=0)
     is_new = np.ones(len(rows), bool)
     is_new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
     place = np.empty(len(rows), np.int64)

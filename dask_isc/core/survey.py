@@ -85,7 +85,7 @@ def lowest(values: np.ndarray, count: int) -> np.ndarray:
     at = np.flatnonzero(values < bar)
     if len(at) < count:
         at = np.flatnonzero(values < np.inf)
-    return at[np.argsort(values[at], kind="stable")[:count]]
+    return at[np.argsort(values[at])[:count]]
 
 
 def measurable(points: np.ndarray) -> np.ndarray:

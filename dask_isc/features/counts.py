@@ -15,7 +15,8 @@ _FEWEST_CELLS = 3
 
 def are_whole(rows: Matrix) -> bool:
     values = rows.data if sparse.issparse(rows) else rows
-    return not ((values < 0) | (np.rint(values) < values) | (np.rint(values) > values)).any()
+    # Fractions show in the first few rows.
+    return not any(((some < 0) | (np.abs(np.rint(some) - some) > 0)).any() for some in (values[:8], values))
 
 
 def look_like_counts(sample: Matrix, of_cells: bool) -> bool:

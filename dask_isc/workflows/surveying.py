@@ -103,7 +103,7 @@ def _survey_block(
 
     def candidates(at: np.ndarray) -> Candidates:
         weights = np.ones(len(at), np.float32) if weight is None else weight[at]
-        return Candidates(rows[at], priority[at], weights, reach[at], dense[at])
+        return Candidates(rows.take(at, axis=0), priority[at], weights, reach[at], dense[at])
 
     drawn = survey.lowest(priority, quota + 1)
     n_usable = int(np.count_nonzero(usable))
