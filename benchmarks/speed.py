@@ -232,11 +232,12 @@ def partitions(data: Data) -> None:
         with two_workers(data, "4GB") as client:
             scheduler, peak = client.cluster.scheduler, _Peak()
             scheduler.add_plugin(peak)
-            before = psutil.Process().memory_info().rss
+            before, busy = psutil.Process().memory_info().rss, time.process_time()
             seconds, _ = timed(lambda rows=rows: data.model().fit(rows))
+            busy = time.process_time() - busy
         print(
             f"  {count:6,} blocks: {seconds:.0f} s, at most {peak.tasks:,} tasks and {peak.inputs} inputs to one; "
-            f"client and scheduler grew by {(peak.rss - before) / 1e6:.0f} MB"
+            f"client and scheduler grew by {(peak.rss - before) / 1e6:.0f} MB and worked {busy / count * 1e3:.1f} ms a block"
         )
 
 

@@ -1,5 +1,7 @@
 """The `dask-isc` command. Each command imports what it needs when it runs, so that `--help` and `info` are quick."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -23,6 +25,9 @@ for module in (clustering, updates, edits, measures, stored):
 def main() -> None:
     # Slurm and Kubernetes end a job with SIGTERM, and it should clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Searching the imported modules for garbage would take a third of a short run. `running` turns it back on.
+    gc.disable()
+    atexit.register(gc.freeze)
     try:
         app()
     except (ConflictError, ImportError, MemoryError, OSError, ValueError) as error:

@@ -1,5 +1,6 @@
 """What the commands that compute have in common: the cluster, the commit, and the results' way to disk."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -51,6 +52,9 @@ def running(scheduler: str | None, workers: int | None) -> Iterator[Run]:
         raise typer.BadParameter("Give --scheduler or --workers, not both.")
     progress = Progress()
     with connected(scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS") or None, workers) as client:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         dashboard = client and client.dashboard_link
         if dashboard:
             typer.echo(f"Dashboard: {dashboard}", err=True)
