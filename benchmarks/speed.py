@@ -237,7 +237,8 @@ def partitions(data: Data) -> None:
             busy = time.process_time() - busy
         print(
             f"  {count:6,} blocks: {seconds:.0f} s, at most {peak.tasks:,} tasks and {peak.inputs} inputs to one; "
-            f"client and scheduler grew by {(peak.rss - before) / 1e6:.0f} MB and worked {busy / count * 1e3:.1f} ms a block"
+            f"client and scheduler grew by {(peak.rss - before) / 1e6:.0f} MB "
+            f"and worked {busy / count * 1e3:.1f} ms a block"
         )
 
 

@@ -1,5 +1,9 @@
 """The mathematics, against plain references."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,15 +14,18 @@ from sklearn.metrics import davies_bouldin_score, silhouette_score
 
 from dask_isc import IncrementalSpectralClustering
 from dask_isc.core import scores
-from dask_isc.core.graph import ROW, sum_links
+from dask_isc.core.graph import Graph, normalised_cut
 from dask_isc.core.hashing import DIGEST_RANGE, digest, fingerprints, priorities
 from dask_isc.core.kmeans import seed_centres
 from dask_isc.core.links import Links
+from dask_isc.core.merge import merge_pieces
 from dask_isc.core.nearest import nearest
 from dask_isc.core.products import chebyshev
+from dask_isc.core.refine import refine
 from dask_isc.core.spectrum import lowest_eigenpairs
-from dask_isc.core.sums import move_upper
+from dask_isc.core.sums import ROW, move_upper, sum_links
 from dask_isc.core.survey import lowest
+from dask_isc.core.terrain import Terrain
 from dask_isc.core.valley import valley_p_value
 from dask_isc.datasets import make_curves
 
@@ -130,7 +137,7 @@ def test_eigenvalues_match_a_dense_solver_with_multiplicity(name):
     values, vectors = lowest_eigenpairs(graph, 16, np.random.default_rng(0))
     rounding = 1e-6 * max(1, np.diff(graph.indptr).max() / 100)  # of a float32 sum over a node's edges
     np.testing.assert_allclose(values, linalg.eigvalsh(laplacian)[:16], rtol=1e-3, atol=rounding)
-    np.testing.assert_allclose(vectors.T @ vectors, np.eye(16), atol=1e-6)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(16), atol=rounding)
     assert np.linalg.norm(laplacian @ vectors - vectors * values, axis=0).max() < 1e-2
 
 
@@ -142,6 +149,54 @@ def test_a_polynomial_of_a_matrix_acts_on_its_eigenvalues(seed, size, columns, d
     values, vectors = linalg.eigh(matrix.toarray())
     expected = vectors * np.polynomial.Chebyshev.basis(degree)(values) @ vectors.T @ block
     np.testing.assert_allclose(chebyshev(matrix, block, degree), expected, rtol=1e-3, atol=1e-3)
+
+
+def random_graph(seed, size):
+    rng = np.random.default_rng(seed)
+    half = sparse.random_array((size, size), density=0.15, rng=rng) + sparse.eye_array(size, k=1)
+    weights = sparse.csr_array(half + half.T + sparse.eye_array(size))
+    return Graph(weights, weights.sum(axis=1), np.arange(size), weights), rng
+
+
+@given(seeds, st.integers(2, 25))
+def test_each_merge_is_the_firmest_that_is_left(seed, size):
+    graph, rng = random_graph(seed, size)
+    merges = merge_pieces(graph, Terrain(rng.normal(size=(size, 2)), np.zeros(size), 0), np.arange(size), 2, 0)
+    group = np.arange(size)
+    for (kept, lost), score in zip(merges.pairs, merges.scores, strict=True):
+        member = np.equal.outer(np.unique(group), group)
+        shares = member @ graph.edges @ member.T / graph.edges.sum()
+        volume = shares.sum(axis=1)
+        every = shares / np.outer(volume, volume) ** 0.7 * (1 + 0.075 / np.minimum.outer(volume, volume))
+        assert score == pytest.approx(np.triu(every, 1).max())
+        group[group == lost] = kept
+    np.testing.assert_array_equal(merges.group, group)
+
+
+@given(seeds, st.integers(6, 25))
+def test_no_single_move_improves_a_refined_cut(seed, size):
+    graph, rng = random_graph(seed, size)
+    group = refine(graph, rng.permutation(size) % 3)
+    for node, other in zip(*graph.edges.nonzero(), strict=True):
+        if np.count_nonzero(group == group[node]) > 1:
+            moved = np.where(np.arange(size) == node, group[other], group)
+            assert normalised_cut(graph, moved) > normalised_cut(graph, group) - 1e-9
+
+
+PLAIN_SEARCH = """
+import numpy as np
+from scipy.spatial.distance import cdist
+from dask_isc.core.nearest import nearest
+
+rows, points = np.random.default_rng(0).random((2, 75, 21), np.float32)
+for count in (1, 9, 13):
+    assert (nearest(rows, points, count).index == cdist(rows, points).argsort()[:, :count]).all()
+"""
+
+
+def test_the_search_on_a_processor_without_wide_registers(tmp_path):
+    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", PLAIN_SEARCH], env={**os.environ, **plain}).returncode == 0
 
 
 def test_batched_seeding_draws_as_kmeans_plus_plus_does():

@@ -15,7 +15,7 @@ _FIRMEST_SPLIT = 0.3
 _DOUBTFUL_SPLIT = 0.1
 # Sampling alone digs valleys that weaken a score by up to this factor.
 _CHANCE_VALLEY = 0.09
-_NO_ATTACHMENT = 0.001
+_NO_ATTACHMENT = 0.0005
 _CLEAR_RATIO = 4
 _STILL_APART = 0.02
 

@@ -13,6 +13,7 @@ from dask_isc.core.kmeans import kmeans, lloyd
 from dask_isc.core.merge import merge_pieces
 from dask_isc.core.nearest import nearest
 from dask_isc.core.refine import refine
+from dask_isc.core.spectrum import Spectrum
 from dask_isc.core.terrain import Terrain
 
 _SPLITS = 9
@@ -30,14 +31,12 @@ def renumbered(group: np.ndarray) -> np.ndarray:
     return np.unique(group, return_inverse=True)[1]
 
 
-def split(graph: Graph, vectors: np.ndarray, rng: np.random.Generator, mapper: Mapper = map) -> list[np.ndarray]:
+def split(graph: Graph, spectrum: Spectrum, rng: np.random.Generator, mapper: Mapper = map) -> list[np.ndarray]:
     """Several ways to split the nodes into about as many pieces as there are eigenvectors."""
-    count = vectors.shape[1]
+    count = len(spectrum.values)
     if count >= len(graph):
         return [np.arange(len(graph))]
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    directions = (vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
-    island = _islands(graph)
+    vectors, directions, island = spectrum.vectors, spectrum.directions(), _islands(graph)
 
     def one_split(attempt: int, rng: np.random.Generator) -> np.ndarray:
         if attempt == 0:

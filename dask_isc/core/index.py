@@ -126,6 +126,6 @@ def _listed(
         length = np.count_nonzero(listed[at])
         if spare := max(_SHORTEST_LIST, int(margin[at] * length)) - length:
             away = np.where(listed[at], np.inf, nearest(points, centre[None]).distance[:, 0])
-            listed[at, np.argpartition(away, min(spare, m - 1))[:spare]] = True
+            listed[at, np.argpartition(away, min(int(spare), m - 1))[:spare]] = True
     bounds = np.concatenate([[0], np.cumsum(listed.sum(axis=1))])
     return Index(points, radius, cells, (np.flatnonzero(listed) % m).astype(np.int32), bounds)

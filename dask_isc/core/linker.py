@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import ROW, sum_links
 from dask_isc.core.index import Index
 from dask_isc.core.links import Links, link
-from dask_isc.core.sums import Sums, tally
+from dask_isc.core.sums import ROW, Sums, sum_links, tally
 
 
 @dataclass(frozen=True)

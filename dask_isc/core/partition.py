@@ -8,8 +8,9 @@ import numpy as np
 from dask_isc.core.choose import FIRST_VECTORS, choose_count, most_modular_count
 from dask_isc.core.compiled import Mapper
 from dask_isc.core.cut import cut, split, vectors_needed
-from dask_isc.core.graph import Graph, gently_sharpened
+from dask_isc.core.graph import Graph
 from dask_isc.core.nearest import nearest
+from dask_isc.core.sharpen import faded, gently_sharpened
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
 from dask_isc.core.terrain import Terrain
 
@@ -35,10 +36,13 @@ def cut_into(
     if count == 1:
         return Cut(np.zeros(len(graph), np.int64), spectrum)
     fewest_rows = default_fewest_rows(graph, count) if fewest_rows is None else fewest_rows
-    splits = split(graph, spectrum.vectors, rng, mapper)
+    splits = split(graph, spectrum, rng, mapper)
     if max(piece.max() for piece in splits) + 1 < count:
         splits = [np.arange(len(graph))]
-    return Cut(cut(graph, terrain, splits, count, fewest_rows, mapper), spectrum)
+    return Cut(
+        cut(faded(graph, spectrum.directions(), terrain.crowding), terrain, splits, count, fewest_rows, mapper),
+        spectrum,
+    )
 
 
 def count_clusters(
@@ -54,7 +58,7 @@ def count_clusters(
     gentle, n_vectors = gently_sharpened(graph), FIRST_VECTORS
     while True:
         spectrum = lowest_eigenpairs(gentle.edges, min(len(graph), n_vectors), rng, mapper=mapper)
-        splits = split(gentle, spectrum.vectors, rng, mapper)
+        splits = split(gentle, spectrum, rng, mapper)
         choice = choose_count(gentle, terrain, splits, spectrum.values, fewest_rows, mapper)
         if not choice.unfinished or n_vectors >= min(len(graph), _MOST_AUTO_VECTORS):
             break
@@ -68,7 +72,7 @@ def count_communities(
     """As many clusters as suit a given network's modularity."""
     spectrum = lowest_eigenpairs(graph.edges, min(len(graph), 2 * FIRST_VECTORS), rng, mapper=mapper)
     fewest = default_fewest_rows(graph, 2) if fewest_rows is None else fewest_rows
-    splits = split(graph, spectrum.vectors, rng, mapper)
+    splits = split(graph, spectrum, rng, mapper)
     return int(np.median([most_modular_count(graph, terrain, piece, fewest) for piece in splits]))
 
 

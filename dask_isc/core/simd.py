@@ -93,7 +93,7 @@ class _Code:
 
 @_intrinsic
 def fill_tile(_typing: Any, rows: Any, chosen: Any, origins: Any, origin: Any, tiles: Any, tile: Any) -> Any:
-    """Make `tiles[tile]` of `rows[chosen] - origins[origin]`. Its lines must reach to a multiple of `LANES`, plus one."""
+    """Make `tiles[tile]` of `rows[chosen] - origins[origin]`. It needs lines up to a multiple of `LANES`, and one."""
 
     def generate(*call: Any) -> None:
         code = _Code(*call)

@@ -25,6 +25,11 @@ class Spectrum(NamedTuple):
     values: np.ndarray
     vectors: np.ndarray
 
+    def directions(self) -> np.ndarray:
+        """Each node's row of the eigenvectors, at length 1."""
+        lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
+        return (self.vectors / np.maximum(lengths, 1e-30)).astype(np.float32)
+
 
 def lowest_eigenpairs(
     graph: sparse.csr_array, count: int, rng: np.random.Generator, tolerance: float = 2e-3, mapper: Mapper = map

@@ -156,9 +156,9 @@ class IncrementalSpectralClustering(ClassNamePrefixFeaturesOutMixin, Transformer
 
     def describe(self) -> Any:
         """A pandas frame of each cluster's name, count of rows, top features and most typical rows."""
-        from dask_isc.report.profiles import profiles
+        from dask_isc.report.profiles import contrast, profiles
 
-        return profiles(self._readable(), self._engine())
+        return profiles(self._readable(), contrast(self._fitted()), self._engine())
 
     def report(self, path: str | os.PathLike[str], *, title: str = "Clusters", overwrite: bool = False) -> Self:
         """Write one self-contained HTML page about the model."""

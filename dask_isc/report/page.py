@@ -46,13 +46,14 @@ def write_report(model: Model, path: str, title: str, overwrite: bool, engine: E
     check_output(url, overwrite, ())
     if not model.sums.tally[HOMES].any():
         raise ValueError("The model holds no rows to report on.")
-    table, batches = profiles.profiles(model, engine), [each for each in model.ledger.batches if not each.removed]
+    contrast, batches = profiles.contrast(model), [each for each in model.ledger.batches if not each.removed]
+    table = profiles.profiles(model, contrast, engine)
     page = _TEMPLATES.get_template("report.html").render(
         **summary(model),
         title=title,
         table=list(table.itertuples()),
         n_labelled=int(table["rows"].sum()),
-        pictures=list(_pictures(model, engine)),
+        pictures=list(_pictures(model, contrast, engine)),
         settings=model.settings,
         batches=batches[-_MOST_LISTED:],
         changes=_later_changes(model)[-_MOST_LISTED:],
@@ -67,10 +68,10 @@ def _later_changes(model: Model) -> list[Any]:
     return [change for change in model.history if change.reason != FIRST_FIT]
 
 
-def _pictures(model: Model, engine: Engine) -> Iterator[Picture]:
+def _pictures(model: Model, contrast: profiles.Contrast | None, engine: Engine) -> Iterator[Picture]:
     from dask_isc.report import figures  # slow to import
 
-    count, contrast = len(model.clusters.ids), profiles.contrast(model)
+    count = len(model.clusters.ids)
     tall = min(8.0, max(3.2, 0.22 * count + 1))
     if (labels := profiles.overview(model, None, 900, engine)) is not None:
         height = min(7.0, 10 * labels.shape[0] / labels.shape[1] + 0.2)

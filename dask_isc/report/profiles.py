@@ -55,7 +55,7 @@ def contrast(model: Model) -> Contrast | None:
     return Contrast(scores, traced.names, top, traced.comparable)
 
 
-def profiles(model: Model, engine: Engine) -> pd.DataFrame:
+def profiles(model: Model, apart: Contrast | None, engine: Engine) -> pd.DataFrame:
     """One pass over the links. A typical row lies close to a crowded representative, and links to its cluster alone."""
     clusters, index = model.clusters, model.linker.index
     crowding = np.log1p(model.sums.tally[HOMES]) - np.log(index.radius + np.float32(1e-30))
@@ -65,7 +65,7 @@ def profiles(model: Model, engine: Engine) -> pd.DataFrame:
     starts = np.cumsum([0, *pending.sizes[:-1]])
     every = pd.concat(each.assign(row=each["row"] + start) for each, start in zip(found, starts, strict=True))
     best = every.sort_values("merit", ascending=False, kind="stable").groupby("cluster").head(_TOP)
-    typical, apart = best.assign(row=_names(model, best["row"].tolist())).groupby("cluster")["row"], contrast(model)
+    typical = best.assign(row=_names(model, best["row"].tolist())).groupby("cluster")["row"]
     rows_of = {cluster: rows.tolist() for cluster, rows in typical}
     table = {
         "name": [clusters.names.get(cluster, "") for cluster in clusters.ids.tolist()],

@@ -8,10 +8,11 @@ from scipy import linalg
 from dask_isc.core import partition, textbook
 from dask_isc.core.clusters import Clusters
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph, sharpened
+from dask_isc.core.graph import Graph
 from dask_isc.core.identity import Change
 from dask_isc.core.partition import Cut
 from dask_isc.core.settings import Settings
+from dask_isc.core.sharpen import sharpened
 from dask_isc.core.spectrum import Spectrum, lowest_eigenpairs
 from dask_isc.core.sums import HOMES
 from dask_isc.core.terrain import terrain_of

@@ -23,8 +23,9 @@ from dask_isc.workflows.linking import summed
 from dask_isc.workflows.relinking import Relinker
 from dask_isc.workflows.representatives import extended, retired
 from dask_isc.workflows.revising import regrouped
+from dask_isc.workflows.selecting import select_from
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import select_from, take_survey
+from dask_isc.workflows.surveying import take_survey
 
 _BY_USER = "on request"
 

@@ -23,8 +23,9 @@ from dask_isc.workflows.naming import kept_tags
 from dask_isc.workflows.networks import fit_network
 from dask_isc.workflows.preparing import counted_once, learn_recipe, prepared, staged
 from dask_isc.workflows.request import Request
+from dask_isc.workflows.selecting import rows_to_fill, select_from, wanted_representatives
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import rows_to_fill, select_from, take_survey, wanted_representatives
+from dask_isc.workflows.surveying import take_survey
 
 
 def fit(source: Source, request: Request, site: Site) -> Model:

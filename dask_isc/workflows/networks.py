@@ -7,10 +7,9 @@ from scipy import sparse
 
 from dask_isc.core import network
 from dask_isc.core.clusters import Clusters
-from dask_isc.core.graph import ROW
 from dask_isc.core.index import Index
 from dask_isc.core.linker import Linker
-from dask_isc.core.sums import Sums, tally
+from dask_isc.core.sums import ROW, Sums, tally
 from dask_isc.core.watch import KeptRows, Watch
 from dask_isc.features.preparation import Preparation
 from dask_isc.features.recipe import Recipe
@@ -22,8 +21,8 @@ from dask_isc.workflows.batches import Arrival
 from dask_isc.workflows.cutting import first_cut
 from dask_isc.workflows.naming import kept_tags
 from dask_isc.workflows.request import Request
+from dask_isc.workflows.selecting import wanted_representatives
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import wanted_representatives
 
 
 def fit_network(source: Source, request: Request, site: Site) -> Model:

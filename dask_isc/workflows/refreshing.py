@@ -25,8 +25,9 @@ from dask_isc.workflows.preparing import require_features
 from dask_isc.workflows.relinking import Relinker, Reread
 from dask_isc.workflows.representatives import FEWEST_PER_CLUSTER, consolidated, renumbered
 from dask_isc.workflows.revising import with_local_moves
+from dask_isc.workflows.selecting import rows_to_fill, select_from, wanted_representatives
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import rows_to_fill, select_from, take_survey, wanted_representatives
+from dask_isc.workflows.surveying import take_survey
 
 
 def refresh(model: Model, source: Source | None, site: Site) -> Model:

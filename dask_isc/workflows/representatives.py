@@ -9,7 +9,7 @@ from dask_isc.core.index import Index, extend_index, thin_index
 from dask_isc.core.nearest import nearest
 from dask_isc.core.sums import HOMES
 from dask_isc.store.model import Model
-from dask_isc.workflows.surveying import wanted_representatives
+from dask_isc.workflows.selecting import wanted_representatives
 
 # With fewer than a row has links, a cluster leaks into its neighbours.
 FEWEST_PER_CLUSTER = 9

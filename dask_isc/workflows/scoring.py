@@ -61,8 +61,9 @@ def of_model(model: Model, source: Source, truth: Any, engine: Engine) -> Scores
     """For a `source` as `later_source` gives it."""
     engine = engine.near(source.local)
     source = with_sizes(source, engine)
+    mapped, model = with_donors_mapped(source, model, engine)
     labels = labelling.for_new_rows(model, source, labelling.LABEL, engine).lazy()
-    return score(with_donors_mapped(source, model, engine)[0], labels, truth, model.settings.seed, engine)
+    return score(mapped, labels, truth, model.settings.seed, engine)
 
 
 def score(source: Source, labels: Any, truth: Any, seed: int, engine: Engine) -> Scores:

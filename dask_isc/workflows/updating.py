@@ -20,8 +20,8 @@ from dask_isc.workflows.naming import find_rows, kept_tags
 from dask_isc.workflows.preparing import counted_once, require_features, staged
 from dask_isc.workflows.representatives import without_deserted
 from dask_isc.workflows.rewriting import Rows, parse_rows, require_held, rewrite
+from dask_isc.workflows.selecting import rows_to_fill
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import rows_to_fill
 from dask_isc.workflows.upkeep import grown_up_if_due, refreshed_if_due, revised_if_due
 
 

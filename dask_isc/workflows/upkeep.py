@@ -13,8 +13,8 @@ from dask_isc.workflows.refreshing import readable, reselect
 from dask_isc.workflows.relinking import from_kept
 from dask_isc.workflows.representatives import consolidated
 from dask_isc.workflows.revising import revise
+from dask_isc.workflows.selecting import rows_to_fill, wanted_representatives
 from dask_isc.workflows.site import Site
-from dask_isc.workflows.surveying import rows_to_fill, wanted_representatives
 
 
 def revised_if_due(model: Model, site: Site, force: bool = False) -> Model:
