@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from dask_isc.core.compiled import frozen, spans
 from dask_isc.core.kmeans import kmeans
+from dask_isc.core.nearest import bucket
 
 _ROWS_PER_CENTRE = 30
 _MOST_CENTRES = 100
 _ROUNDS = 12
+_CACHED_ROWS = 1024
 # Harmony's σ and θ: how soft the clusters are, and how firmly each is made to hold every donor.
 _SOFTNESS = 0.3
 _DIVERSITY = 2
@@ -37,11 +40,17 @@ class Reference:
     reach: float
 
     def __call__(self, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
-        rows = np.array(rows, np.float32)
-        whole = np.isfinite(rows).all(axis=1)
-        for donor in set(donors):
-            at, offsets = np.flatnonzero(whole & (donors == donor)), self.offsets[self.donors.index(donor)]
-            rows[at] -= _shares(_squared(rows[at], self.centres + offsets), self.width) @ offsets
+        import pandas as pd
+
+        rows, (codes, present) = np.array(rows, np.float32), pd.factorize(donors)
+        # Rows with a missing value make up one more group, which is left as it is.
+        order, bounds = bucket(
+            frozen(np.where(np.isfinite(rows).all(axis=1), codes, len(present)).astype(np.int32)), len(present) + 1
+        )
+        for donor, own in zip(present, np.split(order, bounds[1:-1]), strict=False):
+            offsets = self.offsets[self.donors.index(donor)]
+            for at in (own[span] for span in spans(len(own), _CACHED_ROWS)):
+                rows[at] -= _shares(_squared(rows[at], self.centres + offsets), self.width) @ offsets
         return rows
 
     def extended(self, rows: np.ndarray, donors: np.ndarray, present: set[str]) -> "Reference":

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from dask_isc.core.compiled import spans
 from dask_isc.features.columns import Arcsinh, Scale, Select
 from dask_isc.features.counts import Counts
 from dask_isc.features.distances import Direction, MinHash
@@ -18,6 +20,8 @@ from dask_isc.features.projections import Project
 from dask_isc.features.spatial import Neighbourhood
 from dask_isc.features.words import Categories, Text
 
+# A block goes through the steps in runs, so that what lies between two steps stays in the cache.
+_CACHED_VALUES, _FEWEST_ROWS = 2**17, 512
 # All that a stored recipe may name. Each is a dataclass of arrays and JSON values.
 STEPS: dict[str, type] = {
     step.__name__: step
@@ -84,6 +88,17 @@ class Recipe:
     def _rowwise(self, block: Any, first_row: int | None) -> np.ndarray:
         if block.shape[0] == 0:
             return np.empty((0, self.width), np.float32)
+        runs = spans(block.shape[0], max(_FEWEST_ROWS, _CACHED_VALUES // max(self.n_inputs, self.width)))
+        if len(runs) == 1 or not isinstance(block, np.ndarray):
+            return self._all_steps(block, first_row)
+        parts = (self._all_steps(block[span], None if first_row is None else first_row + span.start) for span in runs)
+        first = next(parts)
+        rows = np.empty((len(block), first.shape[1]), first.dtype)
+        for span, part in zip(runs, chain([first], parts), strict=True):
+            rows[span] = part
+        return rows
+
+    def _all_steps(self, block: Any, first_row: int | None) -> np.ndarray:
         rows = run(self.numeric, numbers_of(block, self.words, first_row))
         rows = dense(run(self.joint, beside_words(rows, block, self.coders)))
         if self.sieve is None:

@@ -32,9 +32,10 @@ class Categories:
     def __call__(self, values: Any) -> np.ndarray:
         import pandas as pd
 
-        codes = pd.Index(self.levels).get_indexer(values.str.strip().str.casefold())
+        codes, distinct = pd.factorize(values)
+        level = np.append(pd.Index(self.levels).get_indexer(distinct.str.strip().str.casefold()), -2)
         table = np.vstack([np.eye(len(self.levels)), self.shares, np.zeros(len(self.levels))]) * self.weight
-        return table.astype(np.float32)[np.where(values.isna(), -2, codes)]
+        return table.astype(np.float32)[level[codes]]
 
     @staticmethod
     def learn(column: str, sample: Any, weight: float) -> "Categories":

@@ -18,7 +18,8 @@ from dask_isc.sources.reading import Reading
 from dask_isc.sources.tags import make_tags
 
 HEAD_ROWS = 5000
-_TEXT_BLOCK_ROWS = 2**14
+# Text is slow to read, so a middling table is cut finely among the threads.
+_TEXT_BLOCKS, _TEXT_BLOCK_ROWS = 64, (2**14, 2**17)
 _ID = re.compile(r"(?i:^(id|index|idx|row|barcode|name|unnamed: 0|)$|[ _.-](id|number)$)|[a-z](ID|Id)$")
 _LABEL = re.compile(r"(?i)^(labels?|class|cluster|target|cell.?type)$")
 _DATE = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*"
@@ -101,13 +102,15 @@ def rows_of(frame: pd.DataFrame, roles: Roles) -> Any:
     if not roles.words and all(isinstance(kind, np.dtype) and kind.kind in "iufc" for kind in frame.dtypes):
         return frame.to_numpy()
     columns = {name: _text(values) if name in roles.words else _numbers(values) for name, values in frame.items()}
-    table = pd.DataFrame(columns).reset_index(drop=True)
+    table = pd.DataFrame(columns, copy=False)
+    table.index = pd.RangeIndex(len(table))
     return table if roles.words else table.to_numpy()
 
 
 def _text(values: pd.Series) -> pd.Series:
-    text = values.astype("string")
-    return text.mask(text.str.strip() == "")
+    codes, distinct = pd.factorize(values.astype("string"))
+    text = pd.Series(distinct)
+    return pd.Series(text.mask(text.str.strip() == "").array.take(codes, allow_fill=True), values.index)
 
 
 def _numbers(values: pd.Series) -> pd.Series:
@@ -119,7 +122,7 @@ def _numbers(values: pd.Series) -> pd.Series:
                 f"Column {values.name!r} is numeric, but {len(odd):,} of its values are text that is not a plain "
                 f"number, such as {odd.iloc[0]!r}. Correct or empty those, or leave the column out with `exclude`."
             )
-    return pd.Series(values.to_numpy(np.float64, na_value=np.nan), values.index)
+    return pd.Series(values.to_numpy(np.float64, na_value=np.nan), values.index, copy=False)
 
 
 def _tags(frame: pd.DataFrame, roles: Roles) -> Any:
@@ -150,7 +153,8 @@ def from_frame(frame: pd.DataFrame, reading: Reading, roles: Roles | None = None
     roles = roles or roles_of(frame.iloc[:HEAD_ROWS], reading, indexed, titles)
     rows = rows_of(frame, roles)
     if roles.words:
-        blocks = [Block(rows[span], span.start, span.stop - span.start) for span in spans(len(rows), _TEXT_BLOCK_ROWS)]
+        size = int(np.clip(len(rows) // _TEXT_BLOCKS, *_TEXT_BLOCK_ROWS))
+        blocks = [Block(rows[span], span.start, span.stop - span.start) for span in spans(len(rows), size)]
         source = Source(blocks, rows.shape[1], np.dtype(float), lazy=False, local=True)
     else:
         source = from_memory(rows)
