@@ -110,7 +110,8 @@ def rows_of(frame: pd.DataFrame, roles: Roles) -> Any:
 def _text(values: pd.Series) -> pd.Series:
     codes, distinct = pd.factorize(values.astype("string"))
     text = pd.Series(distinct)
-    return pd.Series(text.mask(text.str.strip() == "").array.take(codes, allow_fill=True), values.index)
+    text = text.mask(text.str.strip() == "")
+    return pd.Series(text.array.take(codes, allow_fill=True), values.index, name=values.name)
 
 
 def _numbers(values: pd.Series) -> pd.Series:
