@@ -25,5 +25,6 @@ def ari(y: np.ndarray, labels: np.ndarray) -> float:
     return adjusted_rand_score(y[y >= 0], np.asarray(labels)[y >= 0])
 
 
-def nmi(y: np.ndarray, labels: np.ndarray) -> float:
-    return normalized_mutual_info_score(y[y >= 0], np.asarray(labels)[y >= 0])
+def nmi(y: np.ndarray, labels: np.ndarray, over: str = "arithmetic") -> float:
+    """The mutual information, `over` that mean of the two entropies."""
+    return normalized_mutual_info_score(y[y >= 0], np.asarray(labels)[y >= 0], average_method=over)

@@ -11,8 +11,8 @@ from scipy.spatial.distance import pdist
 from sklearn.cluster import SpectralClustering
 
 
-def leiden(X: np.ndarray, n_clusters: int | None = None) -> np.ndarray:
-    """scanpy's neighbours and Leiden. Given `n_clusters`, the resolution is searched for, tiny clusters not counted."""
+def leiden(X: np.ndarray, n_clusters: int | None = None, fewest: float = 20) -> np.ndarray:
+    """scanpy's neighbours and Leiden. Given `n_clusters`, the resolution is searched for so many of `fewest` rows."""
     import anndata
     import scanpy
 
@@ -24,7 +24,7 @@ def leiden(X: np.ndarray, n_clusters: int | None = None) -> np.ndarray:
         labels = cells.obs["leiden"].cat.codes.to_numpy()
         if n_clusters is None:
             return labels
-        excess = np.count_nonzero(np.bincount(labels) >= min(20, len(X) / (10 * n_clusters))) - n_clusters
+        excess = np.count_nonzero(np.bincount(labels) >= min(fewest, len(X) / (10 * n_clusters))) - n_clusters
         tried.setdefault(abs(excess), labels)
         if excess == 0:
             break
