@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_isc.core.compiled import Mapper, frozen, kernel, spans
-from dask_isc.core.simd import LANES, TILES, fill_tile, keep_nearest, prefetch, squared_distance
+from dask_isc.core.simd import LANES, TILES, aligned, fill_tile, keep_nearest, prefetch, squared_distance
 
 MOST_NEIGHBOURS = 13
 _BATCH = TILES * LANES
@@ -144,7 +144,7 @@ def _scan(
                     _search_exactly(rows, order[first + lane], points, candidates, index_mask, keys[:count, lane])
             for rank in range(count):
                 for lane in range(_BATCH):
-                    positions[rank, lane] = keys[rank, lane] & index_mask
+                    positions[rank, lane] = min(keys[rank, lane] & index_mask, np.int32(len(candidates) - 1))
                     keys[rank, lane] = max(keys[rank, lane], 0) & ~index_mask
             for lane in range(filled):
                 row, length = np.uint64(order[np.uint64(first + lane)]), lengths[lane // LANES, lane % LANES]
@@ -160,11 +160,8 @@ def _scan(
 
 @kernel
 def _new_tiles(count: int, width: int) -> np.ndarray:
-    """Each line begins where a cache line does; otherwise every load would touch two."""
     lines = (width + LANES - 1) // LANES * LANES + 1
-    room = np.empty((count * lines + 1) * LANES, np.float32)
-    skipped = -np.int64(room.ctypes.data) // 4 % LANES
-    return room[skipped : skipped + count * lines * LANES].reshape((count, lines, LANES))
+    return aligned(count * lines * LANES).reshape((count, lines, LANES))
 
 
 @kernel

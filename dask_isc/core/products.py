@@ -5,7 +5,7 @@ from scipy import sparse
 
 from dask_isc.core.compiled import Mapper, frozen, kernel
 from dask_isc.core.graph import compressed
-from dask_isc.core.simd import LANES, STRIP, gather_products
+from dask_isc.core.simd import STRIP, aligned, gather_products
 
 
 def chebyshev(matrix: sparse.csr_array, block: np.ndarray, degree: int, mapper: Mapper = map) -> np.ndarray:
@@ -14,19 +14,14 @@ def chebyshev(matrix: sparse.csr_array, block: np.ndarray, degree: int, mapper: 
     doubled, result = frozen((2 * values).astype(np.float32)), np.empty(block.shape, np.float32)
 
     def one_strip(start: int) -> None:
-        columns, strips = block[:, start : start + STRIP], _two_strips(len(block))
+        columns, strips = block[:, start : start + STRIP], aligned(2 * len(block) * STRIP).reshape(2, -1, STRIP)
+        strips.fill(0)
         strips[0, :, : columns.shape[1]] = columns
         _recur(indptr, indices, doubled, strips, degree)
         result[:, start : start + STRIP] = strips[degree % 2, :, : columns.shape[1]]
 
     list(mapper(one_strip, range(0, block.shape[1], STRIP)))
     return result
-
-
-def _two_strips(n_rows: int) -> np.ndarray:
-    """Zeros, whose rows begin where cache lines do."""
-    room = np.zeros(2 * n_rows * STRIP + LANES, np.float32)
-    return room[-room.ctypes.data // 4 % LANES :][: 2 * n_rows * STRIP].reshape(2, n_rows, STRIP)
 
 
 @kernel

@@ -13,7 +13,7 @@ from dask_isc.core.simd import squared_distance
 _CONTRAST = 0.8
 _MOST_EXPONENT = 9
 _DENSE_SHARE = 0.15
-# The same for an edge of the usual length in the spectral embedding.
+# One of the usual length in the eigenvectors keeps exp(-0.15), and none less than exp(-20).
 _FADE = 0.15
 _FAINTEST = 20
 # Rows per node: below the first, a thin place in the graph is as likely chance as a gap.

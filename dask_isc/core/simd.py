@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from dask_isc.core.compiled import kernel
 
 LANES = 16
 # `keep_nearest` takes this many tiles of rows at once.
@@ -226,3 +229,11 @@ def gather_products(_typing: Any, indices: Any, values: Any, strip: Any, out: An
             code.store(builder.fsub(builder.load(total), code.load(target)), target)
 
     return types.void(indices, values, strip, out, types.intp), generate
+
+
+@kernel
+def aligned(size: int) -> np.ndarray:
+    """Room for `size` float32 values that begins where a cache line does; otherwise every load would touch two."""
+    room = np.empty(size + LANES, np.float32)
+    skipped = -np.int64(room.ctypes.data) // 4 % LANES
+    return room[skipped : skipped + size]

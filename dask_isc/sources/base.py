@@ -188,6 +188,12 @@ def block_rows(n_features: int) -> int:
     return max(64, min(_BLOCK_ROWS, _BLOCK_VALUES // n_features))
 
 
+def chunk_runs(shape: tuple[int, ...], height: int) -> list[tuple[int, int]]:
+    """The start and stop of each block, for a matrix that is stored in chunks of `height` rows."""
+    size = height * max(1, block_rows(shape[1]) // height)
+    return list(pairwise([0, *range(size, shape[0], size), shape[0]]))
+
+
 def check_matrix(shape: tuple[float, ...], dtype: np.dtype) -> None:
     """Refuse what is not a matrix of real numbers within the limits. The wording is partly scikit-learn's own."""
     if len(shape) != 2:

@@ -1,10 +1,9 @@
-"""AnnData in .h5ad and Zarr, and Cell Ranger's output. The matrices are read a block of cells at a time."""
+"""AnnData in .h5ad and Zarr. The matrices are read a block of cells at a time."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import fsspec
@@ -16,7 +15,7 @@ from scipy import sparse
 
 from dask_isc.features.preparation import Nature
 from dask_isc.sources import cells
-from dask_isc.sources.base import Block, Source, block_rows, check_matrix
+from dask_isc.sources.base import Block, Source, check_matrix, chunk_runs
 from dask_isc.sources.compressed import check_ends, from_sparse, read_rows, row_ranges
 from dask_isc.sources.locations import public
 from dask_isc.sources.memory import from_memory
@@ -27,7 +26,6 @@ from dask_isc.sources.zarr_arrays import open_node
 _EXTRA = "single-cell"
 _MOST_CONVERTED_BYTES = 2**31
 _NONE = np.array([None])
-_GENES = "Gene Expression"
 
 
 def is_hdf5(url: str) -> bool:
@@ -50,7 +48,7 @@ def opened(url: str) -> Iterator[Any]:
             yield root
 
 
-def _anndata() -> Any:
+def imported_anndata() -> Any:
     with needing(_EXTRA):
         import anndata
     return anndata
@@ -58,7 +56,7 @@ def _anndata() -> Any:
 
 def from_anndata_store(url: str, reading: Reading) -> Source:
     reading.only("an AnnData", *cells.OPTIONS)
-    anndata = _anndata()
+    anndata = imported_anndata()
     with opened(url) as root:
         if root.attrs.get("encoding-type") != "anndata":
             return replace(cells.from_anndata(_read_old(url, root), reading), index=None)
@@ -66,7 +64,7 @@ def from_anndata_store(url: str, reading: Reading) -> Source:
         present += [f"{group}/{name}" for group in ("layers", "obsm") if group in root for name in root[group]]
         path = cells.matrix_key(present, reading.key)
         var = None if path.startswith("obsm/") else root["raw/var" if path == "raw/X" else "var"]
-        genes = None if var is None else _values(var[var.attrs["_index"]], slice(None))
+        genes = None if var is None else column_values(var[var.attrs["_index"]], slice(None))
         donors = cells.carried_columns(list(root["obs"].attrs["column-order"]), reading)
         is_frame = root[path].attrs.get("encoding-type") == "dataframe"
         source = from_memory(anndata.io.read_elem(root[path]).to_numpy()) if is_frame else stored_matrix(url, path)
@@ -78,7 +76,7 @@ def from_anndata_store(url: str, reading: Reading) -> Source:
 
 def _read_old(url: str, root: Any) -> Any:
     """Files from before anndata 0.8 have several layouts, which only its own reader knows. They are read whole."""
-    anndata = _anndata()
+    anndata = imported_anndata()
     try:
         with warnings.catch_warnings(action="ignore"):
             return anndata.read_h5ad(url) if is_hdf5(url) else anndata.read_zarr(root)
@@ -93,9 +91,7 @@ def stored_matrix(url: str, path: str, by_cell: tuple[int, int] | None = None) -
         if hasattr(node, "dtype"):
             shape, dtype, stored_values, read = node.shape, node.dtype, None, _dense_rows
             check_matrix(shape, dtype)
-            height = node.chunks[0] if node.chunks else 1
-            size = height * max(1, block_rows(shape[1]) // height)
-            ranges = list(pairwise([0, *range(size, shape[0], size), shape[0]]))
+            ranges = chunk_runs(shape, node.chunks[0] if node.chunks else 1)
         else:
             shape = by_cell or tuple(map(int, node.attrs["shape"]))
             dtype, n_values, read = node["data"].dtype, node["data"].shape[0], _sparse_rows
@@ -129,83 +125,22 @@ def _sparse_rows(url: str, path: str, width: int, start: int, stop: int) -> spar
         return read_rows(root[path]["data"], root[path]["indices"], root[path]["indptr"], width, start, stop)
 
 
-def _values(element: Any, span: slice) -> np.ndarray:
+def column_values(element: Any, span: slice) -> np.ndarray:
     """Part of a column of obs or var. anndata itself can only read the whole."""
     if hasattr(element, "dtype"):
         return np.asarray(
             element.asstr()[span] if hasattr(element, "asstr") and element.dtype.kind in "OS" else element[span]
         )
     if "codes" in element:
-        return np.append(_values(element["categories"], slice(None)).astype(object), _NONE)[element["codes"][span]]
-    return np.where(element["mask"][span], _NONE, _values(element["values"], span).astype(object))
+        return np.append(column_values(element["categories"], slice(None)).astype(object), _NONE)[
+            element["codes"][span]
+        ]
+    return np.where(element["mask"][span], _NONE, column_values(element["values"], span).astype(object))
 
 
 def _obs(url: str, columns: list[str], start: int, stop: int) -> Any:
     with opened(url) as root:
         obs, span = root["obs"], slice(start, stop)
         title = obs.attrs["_index"]
-        names = pd.Index(_values(obs[title], span).astype(object), name="cell" if title == "_index" else title)
-        return make_tags(names, {name: _values(obs[name], span) for name in columns})
-
-
-def _barcodes(url: str, path: str, start: int, stop: int) -> Any:
-    with opened(url) as root:
-        return make_tags(pd.Index(_values(root[path], slice(start, stop)), name="cell"), {})
-
-
-def from_10x_h5(url: str, reading: Reading) -> Source:
-    with opened(url) as root:
-        if "obs" in root and "var" in root:
-            return from_anndata_store(url, reading)
-        genomes = [name for name, node in root.items() if not hasattr(node, "dtype") and "barcodes" in node]
-        if not genomes:
-            raise ValueError(f"{public(url)} is neither an AnnData nor a matrix from Cell Ranger.")
-        if len(genomes) > 1 and reading.key not in genomes:
-            raise ValueError(f"{public(url)} holds several genomes. Name one with a key: {', '.join(genomes)}.")
-        path = str(reading.key if reading.key in genomes else genomes[0])
-        reading.only("a 10x file", *cells.OPTIONS[path != reading.key :])
-        group = root[path]
-        n_genes, n_cells = map(int, group["shape"][:])
-        genes = _values(group["features/name" if "features" in group else "gene_names"], slice(None))
-        kinds = _values(group["features/feature_type"], slice(None)) if "features" in group else None
-    source = stored_matrix(url, path, (n_cells, n_genes))
-    source = source.tagged(lambda start, stop: Task(None, _barcodes, url, f"{path}/barcodes", start, stop))
-    return _with_10x_genes(source, genes, kinds, reading)
-
-
-def from_10x_folder(folder: str, reading: Reading) -> Source:
-    """Matrix Market text cannot be read in parts, so it is read whole."""
-    from scipy.io import mmread
-
-    reading.only("a 10x folder", *cells.OPTIONS[1:])
-    fs, path = fsspec.url_to_fs(folder)
-
-    def found(*stems: str) -> str:
-        for name in (stem + ending for stem in stems for ending in (".gz", "")):
-            if fs.exists(f"{path}/{name}"):
-                return f"{folder}/{name}"
-        raise FileNotFoundError(f"The 10x folder {public(folder)} has no {stems[0]}.")
-
-    def table(*stems: str) -> pd.DataFrame:
-        return pd.read_csv(found(*stems), sep="\t", header=None, dtype=str, keep_default_na=False)
-
-    genes, names = table("features.tsv", "genes.tsv"), pd.Index(table("barcodes.tsv")[0], name="cell")
-    with fsspec.open(found("matrix.mtx"), "rb", compression="infer") as file:
-        matrix = mmread(file).T
-    if matrix.shape != (len(names), len(genes)):
-        raise ValueError(
-            f"{public(folder)} lists {len(names):,} cells and {len(genes):,} genes for a matrix of {matrix.shape}."
-        )
-    source = from_sparse(matrix.astype(np.float32))
-    source = source.tagged(lambda start, stop: Task(None, make_tags, names[start:stop], {}))
-    return _with_10x_genes(source, genes.get(1, genes[0]), genes.get(2), reading)
-
-
-def _with_10x_genes(source: Source, symbols: Any, kinds: Any, reading: Reading) -> Source:
-    """As scanpy reads them: by symbol, made unique, and without antibodies or peaks."""
-    genes = _anndata().utils.make_index_unique(pd.Index(np.asarray(symbols, object)))
-    if reading.transpose:
-        return replace(cells.genes_as_rows(source, genes, reading), index=None)
-    if kinds is not None and _GENES in set(kinds) and not reading.features:
-        reading = replace(reading, exclude=(*(reading.exclude or ()), *genes[np.asarray(kinds) != _GENES]))
-    return cells.with_genes(source, genes, reading)
+        names = pd.Index(column_values(obs[title], span).astype(object), name="cell" if title == "_index" else title)
+        return make_tags(names, {name: column_values(obs[name], span) for name in columns})

@@ -215,12 +215,12 @@ def _open_file(url: str, kind: str, reading: Reading) -> Source:
 
         source = (delimited.from_plain_text if kind == ".txt" else delimited.from_delimited)(url, reading)
     else:
-        from dask_isc.sources import cell_files
+        from dask_isc.sources import cell_files, cell_ranger
 
         read = {
             ".h5ad": cell_files.from_anndata_store,
-            ".h5": cell_files.from_10x_h5,
-            ".mtx": cell_files.from_10x_folder,
+            ".h5": cell_ranger.from_10x_h5,
+            ".mtx": cell_ranger.from_10x_folder,
         }
         source = read[kind](url, reading)
     return replace(source, origin=Origin(public(resolved(url)), reading.key))

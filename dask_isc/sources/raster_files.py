@@ -9,13 +9,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from dask_isc.sources.cubes import variables_of
 from dask_isc.sources.grids import STRIPE
 from dask_isc.sources.locations import public
 from dask_isc.sources.planes import plane_of, time_of
 from dask_isc.sources.reading import needing
-from dask_isc.sources.zarr_arrays import open_node
+from dask_isc.sources.zarr_arrays import dimensions_of, open_node
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])(T\d{6})?(?!\d)")
 _CHUNK_VALUES = 2**23
@@ -77,9 +78,8 @@ def _dataset(url: str, kind: str) -> list[xr.DataArray]:
         data = xr.open_dataset(url, engine="netcdf4", **options)
         return [_chunked(each) for each in variables_of(data)]
     node = open_node(url)
-    if hasattr(node, "dtype"):
-        dims: Any = getattr(node.metadata, "dimension_names", None) or node.attrs["_ARRAY_DIMENSIONS"]
-        return [xr.DataArray(da.from_zarr(node), dims=dims, attrs=dict(node.attrs))]
+    if isinstance(node, zarr.Array):
+        return [xr.DataArray(da.from_zarr(node), dims=dimensions_of(node), attrs=dict(node.attrs))]
     return variables_of(xr.open_zarr(node.store, group=node.path or None, consolidated=False, **options))
 
 

@@ -1,6 +1,5 @@
 """Zarr arrays, read in whole chunks."""
 
-from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
@@ -9,7 +8,7 @@ import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
-from dask_isc.sources.base import Block, Origin, Source, block_rows, check_matrix
+from dask_isc.sources.base import Block, Origin, Source, check_matrix, chunk_runs
 from dask_isc.sources.conventions import CODING, decoded
 from dask_isc.sources.locations import absolute, public, resolved
 
@@ -28,7 +27,7 @@ def open_node(url: str) -> zarr.Array | zarr.Group:
         ) from None
 
 
-def _dimensions(array: zarr.Array) -> Any:
+def dimensions_of(array: zarr.Array) -> Any:
     return getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
 
 
@@ -37,12 +36,12 @@ def holds_cube(node: zarr.Array | zarr.Group, key: str | None, by_name: bool) ->
     if isinstance(node, zarr.Group) and key is not None and "/" in key:
         return False
     arrays = {"": node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    named = [each for name, each in arrays.items() if _dimensions(each) and (name == key or key not in arrays)]
+    named = [each for name, each in arrays.items() if dimensions_of(each) and (name == key or key not in arrays)]
     if len(matrices := [each for each in named if each.ndim > 1]) != 1:
         return bool(matrices)
     if by_name or matrices[0].ndim > 2:
         return True
-    dims = _dimensions(matrices[0])
+    dims = dimensions_of(matrices[0])
     return any(dim in arrays for dim in dims) or {*dims} in ({"y", "x"}, {"lat", "lon"})
 
 
@@ -63,11 +62,11 @@ def from_zarr(array: zarr.Array) -> Source:
     check_matrix(array.shape, array.dtype)
     if isinstance(array.store, LocalStore) and not array.store.root.is_absolute():
         array = zarr.open_array(absolute(array.store.root), path=array.path, mode="r")
-    size = array.chunks[0] * max(1, block_rows(array.shape[1]) // array.chunks[0])
-    edges = pairwise([0, *range(size, array.shape[0], size), array.shape[0]])
     name = f"isc-input-{uuid4().hex}"
-    blocks = [Block(Task(None, _read, TaskRef(name), a, b), a, b - a) for a, b in edges]
-    origin, dimensions = origin_of(array), _dimensions(array)
+    blocks = [
+        Block(Task(None, _read, TaskRef(name), a, b), a, b - a) for a, b in chunk_runs(array.shape, array.chunks[0])
+    ]
+    origin, dimensions = origin_of(array), dimensions_of(array)
     return Source(
         blocks,
         array.shape[1],
