@@ -30,9 +30,9 @@ class Graph:
         return self if self.bias is None else replace(self, edges=(self.edges + self.bias).tocsr(), bias=None)
 
 
-def reweighted(weights: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    """The same edges, with other weights."""
-    return sparse.csr_array((values, weights.indices, weights.indptr), shape=weights.shape)
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """The same entries, with other values."""
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def affinities(edges: sparse.csr_array) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Products of a sparse matrix with many float32 columns. SciPy's are not vectorised, and take ten times as long."""
+"""Products of a sparse matrix with many float32 columns. SciPy's are not vectorised, and take several times as long."""
 
 import numpy as np
 from scipy import sparse

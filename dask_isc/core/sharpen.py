@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dask_isc.core.compiled import frozen, kernel
-from dask_isc.core.graph import Graph, affinities, compressed, reweighted
+from dask_isc.core.graph import Graph, affinities, compressed, with_values
 from dask_isc.core.simd import squared_distance
 
 # An edge whose ends overlap as much as is usual keeps exp(-0.8) of its weight.
@@ -34,20 +34,20 @@ def sharpened(weights: sparse.csr_array, categorical: bool = False) -> Graph:
     apart = -np.log(np.clip(_overlaps(weights, rows[nodes], start), 1e-9, 1))
     crossing = weights.data * (start != weights.indices)
     exponent = _CONTRAST / max(apart @ crossing / max(crossing.sum(), 1e-300), _CONTRAST / _MOST_EXPONENT)
-    edges = reweighted(weights, weights.data * np.exp(-exponent * apart))
+    edges = with_values(weights, weights.data * np.exp(-exponent * apart))
     return Graph(edges, rows[nodes], nodes, weights, categorical)
 
 
 def gently_sharpened(graph: Graph) -> Graph:
     """For counting clusters. Sharper edges would make the chance gaps within a thin curve pass for real ones."""
-    return replace(graph, edges=reweighted(graph.weights, graph.weights.data * np.sqrt(affinities(graph.weights))))
+    return replace(graph, edges=with_values(graph.weights, graph.weights.data * np.sqrt(affinities(graph.weights))))
 
 
 def _overlaps(weights: sparse.csr_array, rows: np.ndarray, start: np.ndarray) -> np.ndarray:
     """For each edge, the Bhattacharyya coefficient between the random walk's next steps from its two ends."""
     roots = np.sqrt(weights.data / rows[start]).astype(np.float32)
     if weights.nnz > _DENSE_SHARE * len(rows) ** 2:
-        table = reweighted(weights, roots).toarray()
+        table = with_values(weights, roots).toarray()
         return (table @ table.T)[start, weights.indices].astype(np.float64)
     return _edge_products(*compressed(weights)[:2], roots)
 
@@ -82,7 +82,7 @@ def faded(graph: Graph, directions: np.ndarray, crowding: float) -> Graph:
     _edge_lengths(*compressed(edges)[:2], frozen(directions), apart)
     usual = apart @ edges.data / max(edges.data[apart > 0].sum(), 1e-300)
     factors = np.exp(-np.minimum(strength * apart / max(usual, 2e-4), _FAINTEST))
-    return replace(graph, edges=reweighted(edges, edges.data * factors))
+    return replace(graph, edges=with_values(edges, edges.data * factors))
 
 
 @kernel

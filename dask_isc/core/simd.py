@@ -54,8 +54,8 @@ class _Code:
     def plus(self, value: Any, number: int) -> Any:
         return self.builder.add(value, value.type(number))
 
-    def load(self, address: Any, kind: ir.VectorType = _FLOATS) -> Any:
-        return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=4)
+    def load(self, address: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(address, _FLOATS.as_pointer()), align=4)
 
     def store(self, vector: Any, address: Any) -> None:
         self.builder.store(vector, self.builder.bitcast(address, vector.type.as_pointer()), align=4)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import affinities, reweighted
+from dask_isc.core.graph import affinities, with_values
 from dask_isc.core.products import chebyshev
 from dask_isc.core.simd import STRIP
 
@@ -42,7 +42,7 @@ def lowest_eigenpairs(
     """
     size, columns = graph.shape[0], -(-(5 * count // 4 + 30) // STRIP) * STRIP
     identity = sparse.eye_array(size, format="csr")
-    laplacian = identity - reweighted(graph, affinities(graph))
+    laplacian = identity - with_values(graph, affinities(graph))
     if 2 * columns >= size:
         values, vectors = linalg.eigh(laplacian.toarray(), driver="evd", check_finite=False)
         return Spectrum(np.maximum(values[:count], 0), vectors[:, :count])

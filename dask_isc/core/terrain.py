@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dask_isc.core.compiled import Mapper
-from dask_isc.core.graph import Graph, affinities, reweighted
+from dask_isc.core.graph import Graph, affinities, with_values
 from dask_isc.core.nearest import nearest
 from dask_isc.core.products import chebyshev
 
@@ -31,8 +31,7 @@ def terrain_of(graph: Graph, points: np.ndarray, mapper: Mapper = map) -> Terrai
     points = points[graph.nodes]
     offsets = points - np.average(points, axis=0, weights=graph.rows)
     variance = np.einsum("i,ij,ij->", graph.rows, offsets, offsets) / graph.rows.sum()
-    dimension = _dimension(graph)
-    crowding = 1.0 if graph.categorical else float(np.clip(2 * (dimension - 1.9), 0, 1))
+    crowding = 1.0 if graph.categorical else float(np.clip(2 * (_dimension(graph) - 1.9), 0, 1))
     if variance == 0:
         return Terrain(offsets, np.zeros(len(graph)), crowding)
     measurable = crowding < 1 and len(graph) > 2 * _NEIGHBOURS
@@ -48,7 +47,7 @@ def _heights(graph: Graph, points: np.ndarray, mapper: Mapper) -> np.ndarray:
 
 def _dimension(graph: Graph) -> float:
     """As a random walk feels it: in D dimensions, twice the steps make it 2 ** (D / 2) times less likely to be home."""
-    step = reweighted(graph.weights, affinities(graph.weights))
+    step = with_values(graph.weights, affinities(graph.weights))
     first = step[np.arange(_WALKS) * len(graph) // _WALKS].astype(np.float32).T.toarray(order="C")
     early = chebyshev(step, first, 1)
     late = chebyshev(step, chebyshev(step, early, 1), 1)

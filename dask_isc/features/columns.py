@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dask_isc.features.matrices import Matrix, dense, mapped, moments, with_values
+from dask_isc.core.graph import with_values
+from dask_isc.features.matrices import Matrix, dense, mapped, moments
 
 
 @dataclass(frozen=True)

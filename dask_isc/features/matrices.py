@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dask_isc.core.graph import with_values
 from dask_isc.features.space import as_floats, float_type, infinity_error, refuse_infinities
 
 # A NumPy array or a SciPy CSR array.
@@ -28,10 +29,6 @@ def checked_floats(rows: Matrix, first_row: int | None) -> Matrix:
 
 def dense(rows: Matrix) -> np.ndarray:
     return rows.toarray() if sparse.issparse(rows) else rows
-
-
-def with_values(rows: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values, rows.indices, rows.indptr), shape=rows.shape)
 
 
 def mapped(rows: Matrix, function: Callable[[np.ndarray], np.ndarray]) -> Matrix:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from dask_isc.features.matrices import Matrix, dense, with_values
+from dask_isc.core.graph import with_values
+from dask_isc.features.matrices import Matrix, dense
 
 _MOST_DONORS = 2000
 _MOST_MODELLED_COLUMNS = 256

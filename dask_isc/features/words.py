@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dask_isc.core.graph import with_values
 from dask_isc.features.distances import Direction
-from dask_isc.features.matrices import with_values
 from dask_isc.features.projections import principal
 
 MOST_CATEGORIES = 100

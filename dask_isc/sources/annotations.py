@@ -12,9 +12,8 @@ import pandas as pd
 import zarr
 
 from dask_isc.core.clusters import color
-from dask_isc.sources.cell_files import is_hdf5, opened
+from dask_isc.sources.cell_files import imported_anndata, is_hdf5, opened
 from dask_isc.sources.locations import public, resolved
-from dask_isc.sources.reading import needing
 from dask_isc.sources.results import move, staged
 from dask_isc.sources.zarr_results import consolidate
 
@@ -75,8 +74,7 @@ def _count_cells(url: str) -> int:
 
 
 def annotate(url: str, column: str, labels: np.ndarray, names: dict[int, str]) -> None:
-    with needing("single-cell"):
-        import anndata
+    anndata = imported_anndata()
     values, colors = as_categories(labels, names), np.array(colors_of(labels), object)
     if not is_hdf5(url):
         return _annotate_store(anndata.io.write_elem, url, column, values, colors)
